@@ -1,0 +1,48 @@
+"""Where shells start."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import VoxelGrid, apply_affine
+
+__all__ = ["grid_pivots", "inner_pivots"]
+
+
+def grid_pivots(box: VoxelGrid, spacing_mm: float | Sequence[float], most: int | None = None) -> Tensor:
+    """Return the paper's (N, 3) lattice of pivots over a box, widened if need be to give ``most`` or fewer."""
+    for widening in itertools.count():
+        spacing = (torch.as_tensor(spacing_mm) * 1.03**widening).expand(3).tolist()
+        points = VoxelGrid.covering(box.corners_world(), spacing).points_world().view(-1, 3)
+        points = points[box.contains(points)]
+        if most is None or len(points) <= most:
+            break
+    return points
+
+
+def inner_pivots(distance: Field, most: int) -> Tensor:
+    """Return up to ``most`` (N, 3) pivots spread through the inside of a signed-distance field.
+
+    Space is cut into equal cells and each gives a deep voxel near its middle. Thin parts of an organ get pivots of
+    their own, and a small change to the organ moves only the pivots beside it.
+    """
+    inside = distance.values > 0
+    depth_mm = distance.values[inside]
+    points = apply_affine(distance.voxel_to_world, inside.nonzero().float())
+    if not len(points):
+        return points
+    candidate = depth_mm >= min(2.5, float(depth_mm.max()) / 2)
+    points, depth_mm = points[candidate], depth_mm[candidate]
+    for cell_mm in itertools.count(8, 2):
+        place = (points - points.amin(0) + 0.1) / cell_mm
+        cells, cell = (place.floor() @ place.new_tensor([65536, 256, 1])).unique(return_inverse=True)
+        if len(cells) <= most:
+            break
+    merit = depth_mm - 0.3 * cell_mm * (place.frac() - 0.5).norm(dim=1)
+    member = cell == torch.arange(len(cells), device=cell.device)[:, None]
+    return points[torch.where(member, merit, -torch.inf).argmax(1)]

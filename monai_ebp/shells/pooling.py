@@ -1,0 +1,71 @@
+"""Block averaging, which takes out the noise of fine voxels before shells and the locator sample them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from nibabel.orientations import io_orientation
+from torch import Tensor
+
+from monai_ebp.shells.field import Field
+
+__all__ = ["pool", "windowed_scan"]
+
+_SLAB_VOXELS = 2**21
+
+
+def _block_sizes(field: Field, spacing_mm: float | Sequence[float]) -> list[int]:
+    wanted = torch.as_tensor(spacing_mm).expand(3).tolist()
+    axes = zip(wanted, field.grid.spacing_mm, field.grid.shape, strict=True)
+    return [min(max(int(target / spacing + 0.32), 1), size) for target, spacing, size in axes]
+
+
+def _block_mean(values: Tensor, blocks: Sequence[int]) -> Tensor:
+    for axis in sorted(range(3), key=values.stride, reverse=True):
+        if blocks[axis] > 1:
+            first, *others = values.unfold(axis, blocks[axis], blocks[axis]).unbind(-1)
+            values = sum(others, first)
+    return values / (blocks[0] * blocks[1] * blocks[2])
+
+
+def _pooled_affine(field: Field, blocks: Sequence[int]) -> Tensor:
+    placement = torch.diag(torch.tensor([*blocks, 1], dtype=torch.float64))
+    placement[:3, 3] = (torch.tensor(blocks) - 1) / 2
+    return field.voxel_to_world @ placement
+
+
+def pool(field: Field, spacing_mm: float | Sequence[float]) -> Field:
+    """Average whole blocks of voxels to come near ``spacing_mm``. Coarser axes are left alone."""
+    blocks = _block_sizes(field, spacing_mm)
+    return Field(_block_mean(field.values, blocks), _pooled_affine(field, blocks))
+
+
+def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequence[float], spacing_mm: float) -> Field:
+    """Clip an (X, Y, Z) scan to a window, scale that to [-1, 1] and pool it, a slab at a time.
+
+    The result's axes are the ones nearest to right, anterior and superior, and its blocks start from the left,
+    posterior, inferior corner. So it is the same field however the file orders and flips its axes.
+    """
+    scan = Field(hounsfield, voxel_to_world)
+    orientation = io_orientation(scan.voxel_to_world.numpy())
+    flipped = [axis for axis in range(3) if orientation[axis, 1] < 0]
+    blocks = _block_sizes(scan, spacing_mm)
+    spare = [size % block for size, block in zip(scan.grid.shape, blocks, strict=True)]
+    scan = scan[[slice(spare[a], None) if a in flipped else slice(scan.grid.shape[a] - spare[a]) for a in range(3)]]
+
+    low, high = window_hu
+    outer = max(range(3), key=scan.values.stride)
+    thickness = blocks[outer] * max(_SLAB_VOXELS * scan.grid.shape[outer] // scan.values.numel() // blocks[outer], 1)
+    values = torch.empty_like(scan.values[:: blocks[0], :: blocks[1], :: blocks[2]], dtype=torch.float32)
+    targets = values.split(thickness // blocks[outer], outer)
+    for slab, target in zip(scan.values.split(thickness, outer), targets, strict=True):
+        target.copy_(_block_mean(slab.to(torch.float32, copy=True).clamp_(low, high), blocks))
+    values.sub_((low + high) / 2).mul_(2 / (high - low))
+
+    affine = _pooled_affine(scan, blocks)
+    for axis in flipped:
+        affine[:3, 3] += affine[:3, axis] * (values.shape[axis] - 1)
+        affine[:3, axis] *= -1
+    order = orientation[:, 0].argsort().tolist()
+    return Field((values.flip(flipped) if flipped else values).permute(order), affine[:, [*order, 3]])

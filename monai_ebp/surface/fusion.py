@@ -1,0 +1,76 @@
+"""Depth fusion: each shell is a depth map seen from its pivot, and together they vote on a signed distance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.shells.shells import Shells
+
+__all__ = ["DepthFusion", "shell_agreement"]
+
+_PAIRS_AT_ONCE = 2**18
+_SURVEY_MM = 4.0
+
+
+@dataclass(frozen=True)
+class DepthFusion:
+    """Fuse shells into a field that is positive inside the organ and, near its surface, a distance in millimetres.
+
+    Args:
+        band_mm: votes are truncated at this distance, and a shell says nothing of what lies further behind it.
+        passing_weight: the weight of a ray far short of its end, against 1 at its end.
+        doubt: the weight of a standing vote for "outside", which a stray ray cannot outvote alone.
+    """
+
+    band_mm: float = 4.0
+    passing_weight: float = 0.2
+    doubt: float = 0.05
+
+    def __call__(self, shells: Shells, region: VoxelGrid, start: Field | None = None) -> Field:
+        """Fuse on ``region``. Inside ``start``, the surface that the shells set out from, there is little doubt."""
+        device = shells.radii_mm.device
+        cosine = (1 + shells.slopes().square().sum(1)).rsqrt()
+        weight = cosine.square() if shells.error_mm is None else cosine / (0.25 + shells.error_mm.square())
+        maps = torch.stack([shells.radii_mm, cosine, weight], 1)
+
+        # A survey on a sparse grid finds the few voxels that are near the surface.
+        sparse = region[[slice(None, None, max(round(_SURVEY_MM / mm), 1)) for mm in region.spacing_mm]]
+        survey = self._vote(shells, maps, sparse.points_world(device).view(-1, 3), start).view(sparse.shape)
+        points = region.points_world(device)
+        values = Field(survey, sparse.voxel_to_world).sample(points)
+        near = values.abs() < 0.85 * self.band_mm
+        values[near] = self._vote(shells, maps, points[near], start)
+        return Field(values, region.voxel_to_world)
+
+    def _vote(self, shells: Shells, maps: Tensor, points_world: Tensor, start: Field | None) -> Tensor:
+        doubt = torch.full_like(points_world[:, 0], self.doubt)
+        if start is not None:
+            doubt[start.sample(points_world) > 0] *= 0.02
+        votes = []
+        at_once = max(_PAIRS_AT_ONCE * (64 if maps.is_cuda else 1) // len(shells), 1)
+        for points, against in zip(points_world.split(at_once), doubt.split(at_once), strict=True):
+            seen, distance_mm = shells.facing(maps, points)
+            radius_mm, cosine, weight = seen.unbind(1)
+            depth = (radius_mm - distance_mm).mul_(cosine).div_(self.band_mm).clamp_(-1, 1)
+            weight = (1 - depth.square()).add_(depth.clamp(min=0), alpha=self.passing_weight).mul_(weight)
+            votes.append(((weight * depth).sum(0) - against) / (weight.sum(0) + against))
+        return torch.cat(votes) * self.band_mm
+
+
+def shell_agreement(shells: Shells, surface: Field, band_mm: float = 6.0) -> float:
+    """Return the soft Dice, from 0 to 1, between a mask and the votes of the shells that can see each voxel.
+
+    A shell sees what lies inside it or at most ``band_mm`` behind it.
+    """
+    shells = shells[:: len(shells) // 64 + 1]
+    stride = max(round((surface.values.numel() / 12000) ** (1 / 3)), 1)
+    sparse = surface[[slice(stride // 2, None, stride)] * 3]
+    depth_mm = shells.depth_mm(sparse.grid.points_world(shells.radii_mm.device).view(-1, 3))
+    support = (depth_mm > 0).sum(0) / (depth_mm > -band_mm).sum(0).clamp(min=1)
+    inside = sparse.values.reshape(-1).to(support.device) > 0
+    return float(2 * support[inside].sum() / (support.sum() + inside.sum()).clamp(min=1e-6))
