@@ -1,0 +1,133 @@
+"""List the inputs of a run, each with a case name that no other input shares."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from monai_ebp.data.dicom import is_dicom
+from monai_ebp.data.formats import PICTURE_SUFFIXES, VOLUME_SUFFIXES, suffix_of, visible_entries
+from monai_ebp.errors import InputError
+
+__all__ = ["Folders", "as_paths", "case_stem", "find_cases", "find_images", "name_cases"]
+
+Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+_SUFFIXES = {"ct": VOLUME_SUFFIXES, "xray": (*PICTURE_SUFFIXES, *VOLUME_SUFFIXES)}
+_RESULT = re.compile(r"(.+)_(seg\.nii\.gz|prob\.nii\.gz|preview\.png|projection\.png)", re.IGNORECASE)
+
+
+def find_cases(
+    dataset_dir: Folders, kind: Literal["ct", "xray"] = "ct", output_dir: str | os.PathLike[str] | None = None
+) -> list[dict[str, str]]:
+    """Return `[{"image": path, "case": name}]` for a file, a DICOM series, a folder of either, or a list of those.
+
+    Folders are searched to any depth, passing over hidden files and the results of earlier runs. An MSD or nnU-Net root
+    gives its `imagesTs` or, if that is empty, its `imagesTr`.
+
+    Args:
+        dataset_dir: where to look.
+        kind: for "ct" a folder of DICOM files is one case. For "xray" each DICOM file is, and pictures count too.
+        output_dir: where results will go. Cases are named so that no result replaces an input.
+    """
+    images: list[Path] = []
+    for path in as_paths(dataset_dir):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        found = [path]
+        if (path / "imagesTr").is_dir() or (path / "imagesTs").is_dir():
+            found = find_images(path / "imagesTs", kind) or find_images(path / "imagesTr", kind)
+        elif path.is_dir():
+            found = find_images(path, kind)
+        if not found:
+            raise InputError(f"{path}: holds no DICOM files and none ending in {', '.join(_SUFFIXES[kind])}")
+        images += found
+    images = list(dict.fromkeys(images))
+    names = name_cases(images, _names_of_inputs_in(output_dir, images))
+    return [{"image": str(image), "case": name} for image, name in zip(images, names, strict=True)]
+
+
+def as_paths(folders: Folders) -> list[Path]:
+    """One path or several, as a list. The command line hands over a folder called 2024 as a number."""
+    several = folders if isinstance(folders, list | tuple) else [folders]
+    return [Path(str(folder)).expanduser() for folder in several]
+
+
+def find_images(folder: Path, kind: Literal["ct", "xray"] = "ct") -> list[Path]:
+    """The images under `folder`, in order; none if it does not exist."""
+    return list(_walk(folder, kind, set())) if folder.is_dir() else []
+
+
+def case_stem(image: Path) -> str:
+    """A file's name without its format's extension, and without the channel number in an nnU-Net data set."""
+    name = Path(os.path.abspath(image)).name
+    stem = name[: len(name) - len(suffix_of(image, (*_SUFFIXES["xray"], ".dcm", ".dicom", ".ima")))]
+    in_task = image.parent.name in ("imagesTr", "imagesTs")
+    has_channel = (
+        in_task and stem.endswith("_0000") and not any(image.parent.parent.glob(f"labelsT?/{glob.escape(stem)}.*"))
+    )
+    return stem.removesuffix("_0000") if has_channel else stem
+
+
+def name_cases(images: Sequence[Path], reserved: Sequence[str] = ()) -> list[str]:
+    """Name each image by its stem, adding its folders, then its extension, then a number while names clash."""
+    stems = [case_stem(image) for image in images]
+    folders = [Path(os.path.abspath(image)).parent.parts for image in images]
+    shared = len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*folders, strict=False))))
+    placed = ["_".join([*folder[shared:], stem]) for folder, stem in zip(folders, stems, strict=True)]
+    typed = [
+        name + suffix_of(image, _SUFFIXES["xray"]).replace(".", "_") for name, image in zip(placed, images, strict=True)
+    ]
+    names = stems
+    for longer in (placed, typed):
+        counts = Counter(map(_folded, names))
+        names = [name if counts[_folded(name)] == 1 else other for name, other in zip(names, longer, strict=True)]
+
+    taken = set(map(_folded, reserved))
+    unique = []
+    for name in names:
+        numbered = (f"{name}_{number}" for number in itertools.count(2))
+        unique.append(next(each for each in itertools.chain([name], numbered) if _folded(each) not in taken))
+        taken.add(_folded(unique[-1]))
+    return unique
+
+
+def _folded(name: str) -> str:
+    """The form in which macOS and Windows compare file names."""
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _names_of_inputs_in(output_dir: str | os.PathLike[str] | None, images: Sequence[Path]) -> list[str]:
+    """The case names whose results would land on an input; anywhere, if the output folder is not known."""
+    target = None if output_dir is None else as_paths(output_dir)[0].resolve()
+    places = [place for image in images for place in (image.parent.resolve() / image.name, image.resolve())]
+    return [match[1] for path in places if target in (None, path.parent) and (match := _RESULT.fullmatch(path.name))]
+
+
+def _walk(folder: Path, kind: Literal["ct", "xray"], seen: set[Path]) -> Iterator[Path]:
+    if folder.resolve() in seen:
+        return
+    seen.add(folder.resolve())
+    try:
+        entries = visible_entries(folder)
+    except OSError:
+        yield folder  # reading it fails with the cause, and the other cases go on
+        return
+    series_listed = False
+    for path in entries:
+        if path.is_dir():
+            yield from _walk(path, kind, seen)
+        elif suffix_of(path, _SUFFIXES[kind]):
+            result = _RESULT.fullmatch(path.name)
+            if not (result and path.with_name(f"{result[1]}_report.json").exists()):
+                yield path
+        elif not series_listed and path.is_file() and os.access(path, os.R_OK) and is_dicom(path):
+            series_listed = kind == "ct"
+            yield folder if series_listed else path

@@ -1,0 +1,100 @@
+"""Labelled data sets in the layout of the Medical Segmentation Decathlon (MSD) or of nnU-Net."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+from monai_ebp.data.cases import Folders, as_paths, case_stem, find_images, name_cases
+from monai_ebp.data.dataset_json import organ_key, read_dataset_json
+from monai_ebp.errors import InputError
+
+__all__ = ["task_cases", "task_labels"]
+
+Split = Literal["training", "validation", "test", "evaluation"]
+
+
+def task_labels(dataset_dir: Folders) -> dict[str, int]:
+    """Return `{organ name: label value}`, without the background.
+
+    Several roots are merged by organ name. An organ keeps the spelling and the value that it has in the first root
+    that names it; if an earlier organ has that value, it gets the lowest free one.
+    """
+    merged: dict[str, int] = {}
+    for root in as_paths(dataset_dir):
+        for name, value in read_dataset_json(root)["labels"].items():
+            if organ_key(name) not in map(organ_key, merged):
+                merged[name] = next(free for free in (value, *range(1, 256)) if free not in merged.values())
+    return merged
+
+
+def task_cases(
+    dataset_dir: Folders, split: Split = "training", fold: int | None = 0, folds: int = 5
+) -> list[dict[str, Any]]:
+    """Return `[{"image", "label", "case", "labels": {organ name: value in that label file}}]`.
+
+    An entry's `"organs"` (those that the case is fully labelled for) and `"weight"` in `dataset.json` pass through.
+
+    Args:
+        dataset_dir: one root, or a list of roots that are merged by organ name.
+        split: "test" is `imagesTs` with `labelsTs`, and is empty without those labels. "evaluation" is the test split
+            if there is one, else the validation split.
+        fold: validation takes every `folds`-th training case in order of name, starting from this one; cases of the
+            same name in several roots stay together. `None` holds nothing out. A `"validation"` list in
+            `dataset.json` replaces the rule for its root.
+        folds: the number of folds.
+    """
+    if split not in ("training", "validation", "test", "evaluation"):
+        raise InputError(f"split {split!r} is none of training, validation, test, evaluation")
+    if fold is not None and not (folds > 1 and 0 <= fold < folds):
+        raise InputError(f"fold {fold} of {folds} does not exist: folds must be 2 or more, and fold counts from 0")
+    if split == "evaluation":
+        cases = task_cases(dataset_dir, "test") or task_cases(dataset_dir, "validation", fold, folds)
+        if not cases:
+            raise InputError(f"{dataset_dir}: has neither labelled test cases nor a validation split to score")
+        return cases
+
+    spelling = {organ_key(name): name for name in task_labels(dataset_dir)}
+    cases = [case for root in as_paths(dataset_dir) for case in _root_cases(root, split == "test", spelling)]
+    images = [Path(case["image"]) for case in cases]
+    subjects = sorted({case_stem(image) for image in images})
+    held_out = set(subjects[fold::folds]) if fold is not None and len(subjects) > 1 else set()
+    chosen = []
+    for case, image, name in zip(cases, images, name_cases(images), strict=True):
+        listed = case.pop("listed_for_validation")
+        validates = fold is not None and (case_stem(image) in held_out if listed is None else listed)
+        if split == "test" or validates == (split == "validation"):
+            chosen.append({**case, "case": name})
+    return chosen
+
+
+def _root_cases(root: Path, test: bool, spelling: dict[str, str]) -> list[dict[str, Any]]:
+    task = read_dataset_json(root)
+    if test:
+        entries = [entry for entry in task["test"] if "label" in entry]
+        if not entries and find_images(root / "labelsTs"):
+            entries = _pair_folders(root / "imagesTs", root / "labelsTs")
+    else:
+        entries = task["training"] or _pair_folders(root / "imagesTr", root / "labelsTr")
+        if not entries:
+            raise InputError(f"{root}: has no training cases, in dataset.json or in imagesTr")
+        entries = [entry for entry in entries if entry["image"] not in [each["image"] for each in task["validation"]]]
+        entries += task["validation"]
+
+    cases = []
+    for entry in sorted(entries, key=lambda entry: entry["image"]):
+        case = {**entry, "labels": {spelling[organ_key(name)]: value for name, value in task["labels"].items()}}
+        if "organs" in entry:
+            case["organs"] = [spelling[organ_key(name)] for name in entry["organs"]]
+        case["listed_for_validation"] = entry in task["validation"] if task["validation"] else None
+        cases.append(case)
+    return cases
+
+
+def _pair_folders(images: Path, labels: Path) -> list[dict[str, Any]]:
+    """An image without a label gets the path that its label should have, so that reading names the missing file."""
+    by_stem = {case_stem(label): label for label in find_images(labels)}
+    return [
+        {"image": str(image), "label": str(by_stem.get(case_stem(image), labels / f"{case_stem(image)}.nii.gz"))}
+        for image in find_images(images)
+    ]

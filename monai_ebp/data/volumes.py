@@ -1,0 +1,153 @@
+"""Read a CT or a label from any supported source. Every front of the package reads through these two functions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from nibabel.affines import apply_affine
+from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+from scipy import ndimage
+
+from monai_ebp.data.formats import Source, open_volume
+from monai_ebp.data.stored import StoredVolume
+from monai_ebp.errors import InputError
+
+__all__ = ["AIR_HU", "empty_label", "read_ct", "read_label"]
+
+AIR_HU = -1024
+_MAX_HU = 32767
+_SAMPLED_VOXELS = 100_000
+
+
+def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
+    """Read a CT as (1, X, Y, Z) Hounsfield units on its own grid, with a voxel-to-RAS-millimetre affine.
+
+    Integers come back as int16 and anything else as float32. Padding below -1024 becomes -1024, and a NaN voxel takes
+    the mean of its neighbours. A tensor that needs none of this is shared, not copied; none is ever changed.
+
+    Args:
+        source: a NIfTI, NRRD or MetaImage file, a DICOM series' folder, a multi-frame DICOM file, or a `MetaTensor`.
+        series: the number, UID or description of the DICOM series to take, if the folder holds several.
+
+    Raises:
+        InputError: the source is unreadable, or is not one 3D CT in Hounsfield units.
+    """
+    with _naming_os_errors(source):
+        stored = open_volume(source, series)
+        values = _gather_hu(stored)
+    _check_hu(stored.name, values)
+    return _as_meta_tensor(values.T, stored)
+
+
+def read_label(source: Source, like: MetaTensor | None = None) -> MetaTensor:
+    """Read a label map as (1, X, Y, Z) uint8, on the grid of the image `like` if one is given.
+
+    Raises:
+        InputError: the source is unreadable, holds anything but whole numbers from 0 to 255, or misses `like`.
+    """
+    with _naming_os_errors(source):
+        stored = open_volume(source)
+        values = np.empty(stored.shape[::-1], np.uint8)
+        for index, plane in enumerate(stored.slices):
+            with np.errstate(invalid="ignore"):
+                values[index] = plane if stored.whole else np.rint(plane)
+            if plane.dtype != np.uint8 and (wrong := ~(np.abs(values[index] - plane) < 0.05)).any():
+                raise InputError(f"{stored.name}: labels are whole numbers from 0 to 255, not {plane[wrong][0]:g}")
+    if like is None:
+        return _as_meta_tensor(values.T, stored)
+    return MetaTensor(torch.from_numpy(_on_grid(values.T, stored, like))[None], meta=dict(like.meta))
+
+
+def empty_label(like: MetaTensor) -> MetaTensor:
+    """A (1, X, Y, Z) uint8 map of zeros that is written quickly, and on exactly the grid of the scan `like`."""
+    return MetaTensor(torch.from_numpy(np.zeros(like.shape[-3:], np.uint8, order="F"))[None], meta=dict(like.meta))
+
+
+@contextmanager
+def _naming_os_errors(source: Source) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"{error.filename or source}: cannot be read: {error.strerror or error}") from error
+
+
+def _as_meta_tensor(values: np.ndarray, stored: StoredVolume) -> MetaTensor:
+    meta = {
+        **stored.meta,
+        "filename_or_obj": stored.name,
+        "original_affine": stored.voxel_to_world.copy(),
+        "spatial_shape": np.array(stored.shape),
+        "original_channel_dim": 0,
+    }
+    return MetaTensor(torch.from_numpy(values)[None], affine=torch.tensor(stored.voxel_to_world), meta=meta)
+
+
+def _gather_hu(stored: StoredVolume) -> np.ndarray:
+    """The (Z, Y, X) voxels, cleaned a slice at a time so that only one copy of the scan is ever held."""
+    dtype = np.int16 if stored.whole else np.float32
+    given = stored.slices
+    if isinstance(given, np.ndarray) and given.dtype == dtype and given.min() >= AIR_HU and given.max() <= _MAX_HU:
+        return given
+    values = np.empty(stored.shape[::-1], dtype)
+    any_number = stored.whole
+    for index, plane in enumerate(given):
+        np.clip(plane, AIR_HU, _MAX_HU, out=values[index], casting="unsafe")
+        if not stored.whole:
+            finite = np.isfinite(plane)
+            any_number = any_number or bool(finite.any())
+            if not finite.all():
+                _fill_from_neighbours(values[index], finite)
+    if not any_number:
+        raise InputError(f"{stored.name}: every voxel is NaN or infinite")
+    return values
+
+
+def _fill_from_neighbours(plane: np.ndarray, finite: np.ndarray) -> None:
+    share = ndimage.uniform_filter(finite.astype(np.float32), 3)[~finite]
+    total = ndimage.uniform_filter(np.where(finite, plane, 0), 3)[~finite]
+    plane[~finite] = np.where(share > 0.05, total / np.maximum(share, 0.05), AIR_HU).clip(AIR_HU)
+
+
+def _check_hu(name: str, values: np.ndarray) -> None:
+    """Any CT of a body has fat or air below -15 HU, even after clipping to a soft-tissue window."""
+    stride = max(1, round((values.size / _SAMPLED_VOXELS) ** (1 / 3)))
+    sample = values[::stride, ::stride, ::stride].copy()
+    if np.mean(sample < -15) < 0.001:
+        raise InputError(
+            f"{name}: is not CT in Hounsfield units (HU): its values run from {values.min():.4g} to "
+            f"{values.max():.4g}, with no fat or air; give the scan as it was before scaling"
+        )
+    if np.mean((sample > 850) & (sample < 1200)) > 0.1 and np.mean((sample > -990) & (sample < -150)) < 0.005:
+        raise InputError(f"{name}: is not in Hounsfield units (HU): tissue lies near 1000; apply the rescale intercept")
+
+
+def _on_grid(values: np.ndarray, stored: StoredVolume, like: MetaTensor) -> np.ndarray:
+    shape = tuple(like.shape[-3:])
+    label_to_image = np.linalg.solve(like.affine.numpy(), stored.voxel_to_world)
+    turn = io_orientation(label_to_image)
+    turned = apply_orientation(values, turn)
+    turned_to_image = label_to_image @ inv_ornt_aff(turn, values.shape)
+    corners = np.array(list(itertools.product(*[(0, length - 1) for length in turned.shape])))
+    landed = apply_affine(turned_to_image, corners)
+    if turned.shape == shape and np.abs(landed - corners).max() < 0.5:
+        return np.asfortranarray(turned)
+
+    image_name = like.meta.get("filename_or_obj", "")
+    apart = (landed.max(axis=0) < -0.5).any() or (landed.min(axis=0) > np.array(shape) - 0.5).any()
+    if apart:
+        raise InputError(f"{stored.name}: does not overlap its image {image_name}")
+    if shape in (turned.shape, values.shape):
+        raise InputError(
+            f"{stored.name}: has the shape of its image {image_name} but does not overlap it voxel for voxel; "
+            "one of the two headers is wrong"
+        )
+    image_to_label = np.linalg.inv(label_to_image)
+    resampled = ndimage.affine_transform(values, image_to_label, output_shape=shape, order=0, mode="grid-constant")
+    if np.count_nonzero(resampled) < 0.5 * np.count_nonzero(values) * abs(np.linalg.det(label_to_image)):
+        raise InputError(f"{stored.name}: most of what it labels does not overlap its image {image_name}")
+    return np.asfortranarray(resampled)

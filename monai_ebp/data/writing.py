@@ -1,0 +1,94 @@
+"""Write results so that a failure or a kill never leaves a half-written file under its real name."""
+
+from __future__ import annotations
+
+import csv
+import io
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from PIL import Image
+
+from monai_ebp.data.nifti import encode_nifti
+from monai_ebp.errors import InputError
+
+__all__ = ["atomic_path", "write_files"]
+
+
+@contextmanager
+def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path of the same file name, which replaces `path` if the block ends without an error."""
+    path = Path(path)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
+    except OSError as error:
+        raise InputError(f"{path.parent}: cannot be written to: {error.strerror}") from error
+    with scratch as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)
+
+
+def write_files(files: Mapping[Any, Any]) -> None:
+    """Write `{path: content}`, all of the files or none. The first file is the last to appear.
+
+    A `MetaTensor` (1, X, Y, Z) goes to `.nii` or `.nii.gz`, a PIL image to any picture format, a list of row dicts to
+    `.csv`, a string to any name, and other data to JSON, where NaN and infinity are errors.
+    """
+    encoded = {Path(path): _encode(Path(path), content) for path, content in files.items()}
+    with ExitStack() as stack:
+        for path, content in encoded.items():
+            if path.is_dir():
+                raise InputError(f"{path}: cannot be written: a folder has that name")
+            try:
+                stack.enter_context(atomic_path(path)).write_bytes(content)
+            except OSError as error:
+                raise InputError(f"{path}: cannot be written: {error.strerror}") from error
+
+
+def _encode(path: Path, content: Any) -> bytes:
+    suffix = path.suffix.lower()
+    if isinstance(content, MetaTensor):
+        values = content.as_tensor().detach().cpu().numpy()
+        values = values.reshape(values.shape[-3:])
+        values = values.view(np.uint8) if values.dtype == bool else values
+        return encode_nifti(values, content.affine.cpu().numpy().reshape(4, 4), content.meta, compress=suffix == ".gz")
+    if isinstance(content, Image.Image):
+        picture = io.BytesIO()
+        content.save(picture, Image.registered_extensions()[suffix], compress_level=1)
+        return picture.getvalue()
+    if isinstance(content, str):
+        text = content
+    elif suffix == ".csv":
+        text = _as_csv(content)
+    else:
+        text = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False, default=_as_plain) + "\n"
+    return text.encode(errors="backslashreplace")
+
+
+def _as_plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray | torch.Tensor):
+        return value.tolist()
+    return os.fspath(value)
+
+
+def _as_csv(rows: list[dict[str, Any]]) -> str:
+    """Text is quoted, so that a case called 007 stays text, and is never read by a spreadsheet as a formula."""
+    table = io.StringIO()
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    csv.writer(table, lineterminator="\n").writerow(columns)
+    writer = csv.DictWriter(table, columns, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+    for row in rows:
+        formulas = {
+            key: f"'{cell}" for key, cell in row.items() if isinstance(cell, str) and cell.startswith(tuple("=+-@"))
+        }
+        writer.writerow(row | formulas)
+    return table.getvalue()
