@@ -44,10 +44,7 @@ class DirectionGrid:
 
     def lookup(self, maps: Tensor, x: Tensor, y: Tensor, z: Tensor) -> Tensor:
         """Interpolate (N, C, polar, azimuth) maps at unit vectors given as three (N, M) parts. Returns (N, C, M)."""
-        if self.equal_area:
-            row = z * ((self.polar + 1) / self.polar)
-        else:
-            row = torch.asin(z.clamp(-1, 1)) * (2 / math.pi)
+        row = z * ((self.polar + 1) / self.polar) if self.equal_area else torch.asin(z.clamp(-1, 1)) * (2 / math.pi)
         column = torch.atan2(-y, -x) * (self.azimuth / (self.azimuth + 1) / math.pi)
         wrapped = torch.cat([maps, maps[..., :1]], -1)
         where = torch.stack([column, row], -1)[:, None]

@@ -10,10 +10,12 @@ from torch import Tensor
 
 from monai_ebp.shells.directions import DirectionGrid
 from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import VoxelGrid
 
 __all__ = ["Shells"]
 
 _MARCH_MM = 3.0
+_OVERSHOOT_MM = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,14 @@ class Shells:
     def directions(self) -> Tensor:
         """The (polar, azimuth, 3) unit vectors, on the shells' device."""
         return self.grid.vectors(self.radii_mm.device)
+
+    def moved(self, step_mm: Tensor, bounds: VoxelGrid, error_mm: Tensor | None = None) -> Shells:
+        """Add a step to each radius (eq. 4). A ray stops at its pivot, and a little way outside ``bounds``.
+
+        The overshoot lets a shell enclose the last slice of an organ that the scan cuts off.
+        """
+        limit_mm = bounds.exit_mm(self.pivots_world, self.directions, _OVERSHOOT_MM)
+        return Shells(self.pivots_world, (self.radii_mm + step_mm).clamp(min=0).minimum(limit_mm), self.grid, error_mm)
 
     def ending_points(self) -> Tensor:
         """Return the (N, polar, azimuth, 3) ends of the rays (eq. 2)."""

@@ -1,0 +1,59 @@
+"""A small residual U-Net, which serves as the 2D shell network and as the body of the 3D locator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from monai.networks.layers import Conv, Norm
+from torch import Tensor, nn
+from torch.nn import functional
+
+__all__ = ["CompactUNet", "convolution"]
+
+
+def convolution(dims: int, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
+    """Return a convolution that divides the size by ``stride``, with batch norm and ReLU."""
+    layer = Conv[Conv.CONV, dims](in_channels, out_channels, kernel, stride, (kernel - stride) // 2, bias=False)
+    return nn.Sequential(layer, Norm[Norm.BATCH, dims](out_channels), nn.ReLU(inplace=True))
+
+
+class _Residual(nn.Module):
+    def __init__(self, dims: int, channels: int, wrap: bool) -> None:
+        super().__init__()
+        self.wrap = wrap
+        self.body = convolution(dims, channels, channels, 3)
+        if wrap:
+            self.body[0] = nn.Conv2d(channels, channels, 3, padding=(1, 0), bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.body(torch.cat([x[..., -1:], x, x[..., :1]], -1) if self.wrap else x)
+
+
+class CompactUNet(nn.Module):
+    """Maps ``widths[0]`` channels to as many, at the same size. Each side must divide by ``2 ** (levels - 1)``.
+
+    Args:
+        dims: 2 or 3.
+        widths: channels at each level.
+        depths: residual convolutions at each level, shared between the way down and the way up.
+        wrap: join the first and last columns of a 2D image, as the azimuth of a shell does.
+    """
+
+    def __init__(self, dims: int, widths: Sequence[int], depths: Sequence[int], wrap: bool = False) -> None:
+        super().__init__()
+        blocks = [_Residual(dims, widths[0], wrap) for _ in range(depths[0])]
+        self.before, self.after = nn.Sequential(*blocks[: depths[0] // 2]), nn.Sequential(*blocks[depths[0] // 2 :])
+        self.below = None
+        if len(widths) > 1:
+            self.below = nn.Sequential(
+                convolution(dims, widths[0], widths[1], 2, 2),
+                CompactUNet(dims, widths[1:], depths[1:], wrap),
+                Conv[Conv.CONV, dims](widths[1], widths[0], 1),
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.before(x)
+        if self.below is not None:
+            x = x + functional.interpolate(self.below(x), scale_factor=2.0)
+        return self.after(x)

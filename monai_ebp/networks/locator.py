@@ -1,0 +1,39 @@
+"""The coarse 3D network that finds the organs, so that no box is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from monai_ebp.networks.compact_unet import CompactUNet, convolution
+from monai_ebp.shells.field import Field
+
+__all__ = ["Locator"]
+
+
+class Locator(nn.Module):
+    """Maps (B, 2, X, Y, Z) inputs from :meth:`view` to (B, 1 + organs, X, Y, Z) logits, background first.
+
+    Nearly all the work is done at half the input's resolution or less, which keeps a whole scan to a fraction of a
+    second. Each side of the input must divide by ``multiple``.
+    """
+
+    def __init__(self, organs: int, spacing_mm: float, widths: Sequence[int], depths: Sequence[int]) -> None:
+        super().__init__()
+        self.spacing_mm = spacing_mm
+        self.multiple = 2 ** len(widths)
+        head = nn.ConvTranspose3d(widths[0], organs + 1, 2, 2)
+        nn.init.normal_(head.weight, std=0.01)
+        head.bias = nn.Parameter(torch.tensor([3.0] + [0.0] * organs))
+        self.layers = nn.Sequential(convolution(3, 2, widths[0], 4, 2), CompactUNet(3, widths, depths), head)
+
+    @staticmethod
+    def view(image: Field, points_world: Tensor) -> Tensor:
+        """Return the (2, X, Y, Z) input at (X, Y, Z, 3) points: the image, and whether the scan reaches there."""
+        scanned = image.grid.contains(points_world).float()
+        return torch.stack([(image.sample(points_world) + 1) * scanned, scanned])
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x)

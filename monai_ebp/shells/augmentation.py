@@ -1,0 +1,115 @@
+"""Random changes that make a few training scans stand in for other patients, scanners and contrast phases.
+
+Intensities are in window units, from -1 to 1; one unit is about 190 HU. Draws come from torch's global generator.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from monai_ebp.shells.case import TrainingCase
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import apply_affine
+from monai_ebp.shells.pooling import pool
+
+__all__ = ["augment", "chance", "smooth_noise", "uniform"]
+
+_SOFT_TISSUE = -0.12
+_TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
+
+
+def uniform(low: float, high: float) -> float:
+    """Draw one number."""
+    return low + (high - low) * float(torch.rand(()))
+
+
+def chance(probability: float) -> bool:
+    """Toss a weighted coin."""
+    return uniform(0, 1) < probability
+
+
+def smooth_noise(count: int, knots: Sequence[int], size: Sequence[int], device: torch.device) -> Tensor:
+    """Return ``count`` 2D or 3D maps of normal noise, drawn at ``knots`` and interpolated to ``size``."""
+    noise = torch.randn(1, count, *knots, device=device)
+    mode = "bilinear" if len(size) == 2 else "trilinear"
+    return functional.interpolate(noise, tuple(size), mode=mode, align_corners=True)[0]
+
+
+def _cut(case: TrainingCase) -> TrainingCase:
+    """End the scan above or below a random point inside an organ, and at times narrow its field of view."""
+    points = torch.cat(list(case.pivots_world.values()))
+    voxel = apply_affine(torch.linalg.inv(case.image.voxel_to_world), points[torch.randint(len(points), ())])
+    size, level = case.image.grid.shape, int(voxel[2].clamp(0, case.image.grid.shape[2] - 1))
+    sides = [slice(int(uniform(0, 0.2) * n), n - int(uniform(0, 0.2) * n)) if chance(0.3) else slice(n) for n in size]
+    window = (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3))
+    image = case.image[window]
+    pivots = {organ: points[image.grid.contains(points)] for organ, points in case.pivots_world.items()}
+    pivots = {organ: points for organ, points in pivots.items() if len(points)}
+    corners = image.grid.corners_world()
+    distances = {organ: case.distances[organ][case.distances[organ].grid.window(corners, -1)] for organ in pivots}
+    return TrainingCase(image, case.labels[window], case.labelled, distances, pivots)
+
+
+def _move(case: TrainingCase) -> TrainingCase:
+    """Turn and stretch the patient. Only the affines change."""
+    turn = torch.randn(3, dtype=torch.float64) * torch.tensor([0.08, 0.08, 0.14])
+    rotation = torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3, dtype=torch.float64), turn.expand(3, 3)))
+    size = uniform(0.85, 1.17)
+    motion = torch.block_diag(rotation * size * (0.07 * torch.randn(3)).exp(), torch.ones(1, 1))
+
+    def moved(field: Field) -> Field:
+        return Field(field.values, motion @ field.voxel_to_world)
+
+    distances = {organ: moved(field) for organ, field in case.distances.items()}
+    pivots = {organ: apply_affine(motion, points) for organ, points in case.pivots_world.items()}
+    return TrainingCase(moved(case.image), moved(case.labels), case.labelled, distances, pivots)
+
+
+def _retone(values: Tensor) -> Tensor:
+    """Weaken or strengthen contrast enhancement, which lifts tissue above plain soft tissue, and bend the rest."""
+    enhancement = uniform(0.1, 0.7) if chance(0.35) else uniform(0.7, 1.5)
+    tones = torch.where(
+        _TONE_KNOTS > _SOFT_TISSUE, torch.lerp(torch.tensor(_SOFT_TISSUE), _TONE_KNOTS, enhancement), _TONE_KNOTS
+    )
+    tones[1:] += 0.04 * torch.randn(len(tones) - 1) + 0.07 * torch.randn(())
+    tones[-1] = uniform(float(tones[-2]), 1.0) if chance(0.25) else 1.0
+    slopes = tones.cummax(0).values.diff() / _TONE_KNOTS.diff()
+    toned = (values + 1) * float(slopes[0]) - 1
+    for knot, bend in zip(_TONE_KNOTS[1:-1].tolist(), slopes.diff().tolist(), strict=True):
+        toned.add_((values - knot).relu_(), alpha=bend)
+    return toned
+
+
+def _restain(image: Field, distance: Field) -> None:
+    """Give one organ, in place, an enhancement of its own: even, mottled as an arterial spleen is, or with lesions."""
+    part = image[image.grid.window(distance.grid.corners_world())]
+    size, device = part.grid.shape, part.values.device
+    grain_mm = uniform(6, 30)
+    knots = [int(n * mm / grain_mm) + 2 for n, mm in zip(size, part.grid.spacing_mm, strict=True)]
+    stain: Tensor | float = uniform(-0.22, 0.22)
+    if chance(0.35):
+        stain = stain + smooth_noise(1, knots, size, device)[0] * uniform(0.05, 0.3)
+    elif chance(0.2):
+        stain = stain - ((smooth_noise(1, knots, size, device)[0] - 1) * 6).clamp(0, 1) * uniform(0.1, 0.5)
+    part.values.add_((distance.sample(part.grid.points_world(device)) / 3 + 0.5).clamp_(0, 1) * stain)
+
+
+def augment(case: TrainingCase) -> TrainingCase:
+    """Return the case with another field of view, pose, contrast, slice thickness and noise."""
+    if case.pivots_world and chance(0.35):
+        case = _cut(case)
+    case = _move(case)
+    image = case.image.holding(_retone(case.image.values) if chance(0.75) else case.image.values.clone())
+    for distance in case.distances.values():
+        if chance(0.3):
+            _restain(image, distance)
+    if chance(0.3):
+        image = pool(image, (1, 1, uniform(3, 8)))
+    if chance(0.6):
+        image.values.add_(torch.rand_like(image.values).sub_(0.5), alpha=uniform(0, 0.65) ** 2)
+    image.values.clamp_(-1, 1)
+    return TrainingCase(image, case.labels, case.labelled, case.distances, case.pivots_world)

@@ -1,0 +1,51 @@
+"""Writing surfaces onto a scan's own voxels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from monai_ebp.shells.distance import bounding_window
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import VoxelGrid
+
+__all__ = ["paint_surfaces"]
+
+_VOXELS_AT_ONCE = 2**18
+
+
+def paint_surfaces(labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid | None]]) -> list[tuple[slice, ...]]:
+    """Write, in place, each ``(value, surface, box)`` wherever its surface is positive and its box allows.
+
+    A voxel that two surfaces claim goes to the one that it lies deeper in. Returns the window that each may touch.
+    """
+    windows = []
+    for index, (value, surface, box) in enumerate(surfaces):
+        extent = bounding_window(surface.values > 0, (1, 1, 1)) or (slice(1),) * 3
+        windows.append(labels.grid.window(surface.grid[extent].corners_world()))
+        part = labels[windows[-1]]
+        if box is not None:
+            part = part[part.grid.window(box.corners_world())]
+        thickness = max(_VOXELS_AT_ONCE // (part.grid.shape[0] * part.grid.shape[1]), 1)
+        for first in range(0, part.grid.shape[2], thickness):
+            slab = part[:, :, first : first + thickness]
+            points = slab.grid.points_world(surface.values.device)
+            depth = surface.sample(points)
+            slab.values.masked_fill_(
+                _unclaimed(slab.values, points, depth, surfaces[:index]).to(slab.values.device), value
+            )
+    return windows
+
+
+def _unclaimed(
+    labels: Tensor, points: Tensor, depth: Tensor, rivals: Sequence[tuple[int, Field, VoxelGrid | None]]
+) -> Tensor:
+    inside = depth > 0
+    if rivals:
+        contested = torch.nonzero(inside & labels.to(inside.device).bool(), as_tuple=True)
+        owners = labels.to(inside.device)[contested]
+        for value, rival, _ in rivals if len(owners) else ():
+            inside[contested] &= (owners != value) | (depth[contested] > rival.sample(points[contested]))
+    return inside

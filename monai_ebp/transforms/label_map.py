@@ -1,0 +1,62 @@
+"""The last step of EBP: surfaces become a label map on the scan's grid, and a report."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.transforms import Transform
+
+from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
+from monai_ebp.shells.distance import bounding_window
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.organ import OrganShells
+from monai_ebp.surface.fusion import shell_agreement
+from monai_ebp.surface.voxels import paint_surfaces
+
+__all__ = ["MakeLabelMap", "MakeLabelMapd"]
+
+REPORT_VERSION = 1
+
+
+class MakeLabelMap(Transform):
+    """Paint each organ's surface on the grid of a (1, X, Y, Z) scan. Organs never overlap."""
+
+    def __call__(self, organs: Sequence[OrganShells], image: MetaTensor) -> tuple[MetaTensor, dict[str, Any]]:  # type: ignore[override]
+        """Return the uint8 label map and the report."""
+        labels = Field(torch.zeros_like(image.as_tensor()[0], dtype=torch.uint8, device="cpu"), image.affine)
+        windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
+        structures = {
+            o.name: self._describe(o, labels, next(windows) if o.surface else (slice(1),) * 3) for o in organs
+        }
+        meta = {key: value for key, value in image.meta.items() if key not in (PROMPTS_KEY, CACHE_KEY)}
+        return MetaTensor(labels.values[None], meta=meta), {"format_version": REPORT_VERSION, "structures": structures}
+
+    @staticmethod
+    def _describe(organ: OrganShells, labels: Field, window: tuple[slice, ...]) -> dict[str, Any]:
+        mask = labels.values[window] == organ.value
+        extent = bounding_window(mask)
+        prompt = "click" if len(organ.prompt.foreground_world) else None if organ.prompt.box is None else "box"
+        entry = {"label": organ.value, "found": False, "volume_ml": 0.0, "confidence": None, "cut_off": False}
+        if extent is not None and organ.surface is not None:
+            axes = zip(window, extent, labels.grid.shape, strict=True)
+            entry.update(
+                found=True,
+                volume_ml=round(int(mask.count_nonzero()) * labels.grid.voxel_ml, 2),
+                confidence=round(shell_agreement(organ.shells, organ.surface), 4),
+                cut_off=any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes),
+            )
+        return {**entry, "prompt": prompt, "shells": len(organ.shells)}
+
+
+class MakeLabelMapd(Transform):
+    """Dictionary form of :class:`MakeLabelMap`.
+
+    ``"pred"`` becomes the label map, its shells move to ``"shells"``, and the report is put in ``"result"``.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        labels, report = MakeLabelMap()(data["pred"], data["image"])
+        return {**data, "pred": labels, "shells": data["pred"], "result": report}
