@@ -1,0 +1,100 @@
+"""Checkpoints that hold a network's weights together with the settings that rebuild it."""
+
+from __future__ import annotations
+
+import importlib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from monai_ebp.data.writing import atomic_path
+from monai_ebp.errors import InputError
+
+__all__ = ["describe_network", "load_matching", "load_network", "load_stored", "save_network", "save_stored"]
+
+FORMAT_VERSION = 1
+
+
+def save_stored(content: dict[str, Any], path: str | PathLike[str]) -> None:
+    """Write tensors and plain values atomically, stamped with the format version."""
+    # An open file keeps the temporary name out of the archive, so equal content gives equal bytes.
+    with atomic_path(Path(path)) as partial, open(partial, "wb") as file:
+        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+
+
+def load_stored(path: str | PathLike[str], keys: set[str]) -> dict[str, Any]:
+    """Read what `save_stored` wrote, without running any code from the file. It must hold all of `keys`."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: no such checkpoint file")
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # torch raises many kinds, depending on where the damage lies
+        raise InputError(f"{path}: not a checkpoint: it is damaged, or holds more than weights") from error
+    if not isinstance(content, dict) or not content.keys() >= keys | {"format_version"}:
+        raise InputError(f"{path}: a checkpoint for another network: it must hold {', '.join(sorted(keys))}")
+    if content["format_version"] != FORMAT_VERSION:
+        raise InputError(f"{path}: checkpoint format {content['format_version']}; this release reads {FORMAT_VERSION}")
+    return content
+
+
+def describe_network(network: nn.Module) -> dict[str, Any]:
+    """The class path and constructor arguments that rebuild `network`."""
+    return {"network": f"{type(network).__module__}.{type(network).__name__}", "settings": network.settings}
+
+
+def save_network(network: nn.Module, path: str | PathLike[str], half: bool = False) -> None:
+    """Write a checkpoint. `half` stores the parameters as float16; buffers, which can overflow it, are left alone."""
+    halved = {name for name, _ in network.named_parameters()} if half else set()
+    weights = {name: (value.half() if name in halved else value).cpu() for name, value in network.state_dict().items()}
+    save_stored({**describe_network(network), "model": weights}, path)
+
+
+def load_network(path: str | PathLike[str], bundle: str) -> nn.Module:
+    """Rebuild the network of a checkpoint, on the CPU and in eval mode. It must be one of `bundle`'s networks."""
+    content = load_stored(path, {"network", "settings", "model"})
+    network_class = _network_class(str(content["network"]))
+    if getattr(network_class, "bundle", None) != bundle:
+        raise InputError(f"{path}: a checkpoint for another network ({content['network']}), not one of {bundle}")
+    try:
+        with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random numbers as they were
+            network: nn.Module = network_class(**content["settings"])
+        network.load_state_dict(content["model"])
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{path}: its settings or weights do not fit {content['network']}") from error
+    if not all(value.isfinite().all() for value in network.state_dict().values()):
+        raise InputError(f"{path}: its weights hold NaN or infinity")
+    return network.eval()
+
+
+def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
+    """Start `network` from a checkpoint of the same class whose settings, such as its organs, may differ.
+
+    A tensor of another size takes the leading block that both have.
+
+    Returns:
+        The fraction of the network's values that came from the checkpoint.
+    """
+    source = load_network(path, str(network.bundle))
+    if type(source) is not type(network):
+        raise InputError(f"{path}: a checkpoint for {type(source).__name__}, not for {type(network).__name__}")
+    stored, own = source.state_dict(), network.state_dict()
+    copied = 0
+    for name, value in own.items():
+        if name in stored and stored[name].ndim == value.ndim:
+            block = tuple(slice(min(sizes)) for sizes in zip(value.shape, stored[name].shape, strict=True))
+            copied += value[block].copy_(stored[name][block]).numel()
+    return copied / sum(value.numel() for value in own.values())
+
+
+def _network_class(class_path: str) -> Any:
+    """The class at `class_path`, or None. A file can name nothing outside this package's networks."""
+    module, _, name = class_path.rpartition(".")
+    if not module.startswith(f"{__package__}."):
+        return None
+    try:
+        return getattr(importlib.import_module(module), name, None)
+    except ModuleNotFoundError:
+        return None

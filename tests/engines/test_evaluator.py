@@ -1,0 +1,97 @@
+import csv
+import json
+import weakref
+
+import pytest
+import torch
+from monai.data import Dataset
+from monai.inferers import SimpleInferer
+from monai.transforms import Compose
+from torch import nn
+
+from monai_ebp.engines.evaluator import CaseEvaluator
+from monai_ebp.errors import InputError
+from monai_ebp.handlers.case_writer import CaseWriter
+from monai_ebp.handlers.score_writer import ScoreWriter
+from monai_ebp.metrics.overlap import score_masks
+
+MASKS = {"$full": ([1, 1], [1, 1]), "half": ([1, 0], [1, 1]), "missed": ([0, 0], [1, 1]), "@extra": ([1, 0], [0, 0])}
+
+
+def load(item):
+    if item["case"] in ("bad", "half_seg"):
+        raise InputError("bad.nii: the file is cut short")
+    pred, truth = MASKS[item["case"]]
+    return {**item, "image": torch.tensor([[pred]]), "label": torch.tensor([[truth]])}
+
+
+def score(item):
+    scores = score_masks(item["pred"], item["label"], (1, 1))
+    return {**item, "result": {"case": item["case"]}, "scores": [{"structure": "$organ", **scores}]}
+
+
+def evaluator(names, handlers, folder=".", loading=load):
+    dataset = Dataset([{"case": name, "image": f"{folder}/{name}.json"} for name in names], Compose([loading]))
+    return CaseEvaluator("cpu", dataset, nn.Identity(), SimpleInferer(), Compose([score]), handlers)
+
+
+def test_empty_masks_count_in_the_means_and_are_shown(tmp_path, capsys):
+    engine = evaluator(MASKS, [ScoreWriter(tmp_path)])
+    engine.run()
+    summary = json.loads((tmp_path / "summary.json").read_text(), parse_constant=pytest.fail)
+    organ = summary["structures"]["$organ"]
+    assert summary["mean_dice"] == engine.state.metrics["mean_dice"] == pytest.approx((1 + 2 / 3) / 4)
+    assert (organ["cases"], organ["empty_label"], organ["empty_prediction"]) == (4, 1, 1)
+    assert (organ["dice"]["min"], organ["dice"]["max"], organ["hd95_mm"]["undefined"]) == (0, 1, 0)
+    assert (organ["volume_ratio"]["mean"], organ["volume_ratio"]["undefined"]) == (0.5, 1)
+    with open(tmp_path / "cases.csv", encoding="utf-8-sig") as file:
+        assert [row["case"].lstrip("'") for row in csv.DictReader(file)] == sorted(MASKS)
+    assert "empty_label 1, empty_prediction 1" in capsys.readouterr().out
+
+
+def test_bad_cases_do_not_stop_the_rest_and_are_listed(tmp_path):
+    handlers = [CaseWriter(tmp_path, {"report.json": "result", "none.png": lambda item: None}), ScoreWriter(tmp_path)]
+    with pytest.raises(InputError) as caught:
+        evaluator(["bad", "half", "odd", "missed"], handlers).run()
+    failures = ["bad.nii: the file is cut short", "odd: KeyError: 'odd'"]
+    assert str(caught.value).split("\n  ") == ["2 of 4 cases failed:", *failures]
+    assert json.loads((tmp_path / "summary.json").read_text())["failures"] == failures
+    assert {path.name for path in tmp_path.glob("*_*")} == {"half_report.json", "missed_report.json"}
+
+
+def test_a_lone_bad_case_is_one_line_and_no_output(tmp_path):
+    with pytest.raises(InputError, match=r"^bad.nii: the file is cut short$"):
+        evaluator(["bad"], [CaseWriter(tmp_path / "out", {"a.json": "result"}), ScoreWriter(tmp_path / "out")]).run()
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_fault_that_breaks_every_case_keeps_its_traceback():
+    with pytest.raises(RuntimeError, match="applying transform"):
+        evaluator(["odd", "odder"], []).run()
+
+
+def test_an_input_is_never_overwritten(tmp_path):
+    (tmp_path / "half_seg.json").write_text("input")
+    engine = evaluator(
+        ["half", "half_seg"], [CaseWriter(tmp_path, {"a.json": "result", "seg.json": "result"})], tmp_path
+    )
+    with pytest.raises(InputError, match=r"half_seg\.json is an input"):
+        engine.run()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"half_seg.json": "input"}
+
+
+def test_only_one_case_is_in_memory_however_many_there_are():
+    alive, counts = weakref.WeakSet(), []
+
+    def watched_load(item):
+        counts.append(len(alive))
+        item = load(item)
+        alive.add(item["image"])
+        return item
+
+    writer = ScoreWriter()
+    engine = evaluator(["half"] * 20, [writer], loading=watched_load)
+    engine.run()
+    assert counts == [0] * 20
+    engine.run(2)
+    assert len(writer.rows) == 20
