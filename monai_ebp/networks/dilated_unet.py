@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
-from monai.networks.blocks import Convolution
 from torch import nn
 
 __all__ = ["DilatedResidualUNet"]
@@ -15,12 +14,12 @@ class _ResidualBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.convolutions = nn.Sequential(
-            *(
-                Convolution(2, width, width, dilation=2, groups=2, bias=False, norm="batch", act="relu")
-                for _ in range(3)
-            )
-        )
+        self.convolutions = nn.Sequential()
+        for _ in range(3):
+            convolution = nn.Conv2d(width, width, kernel_size=3, padding=2, dilation=2, groups=2)
+            self.convolutions.extend([nn.ReLU(), convolution])
+        for layer in self.convolutions[1:-1:2]:  # the last keeps torch's smaller weights: blocks start near identity
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return features + self.convolutions(features)
@@ -31,7 +30,8 @@ class DilatedResidualUNet(nn.Module):
 
     The first half of the input channels (boundary samples and directions) feeds one group, the second half (inner
     samples and directions) the other. The groups mix where the resolution changes. With the defaults it has
-    2.3 M weights.
+    2.3 M weights. It has no batch normalisation, since the shells of a training batch are all at the same iteration
+    and so would be normalised unlike those at inference.
 
     Args:
         in_channels: an even number; the paper has 5 + 3 boundary channels, then 5 + 3 inner ones.
