@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import torch
 from monai.data import MetaTensor
 from monai.transforms import Transform
 
+from monai_ebp.data.volumes import empty_label
 from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
 from monai_ebp.shells.distance import bounding_window
 from monai_ebp.shells.field import Field
@@ -26,13 +26,15 @@ class MakeLabelMap(Transform):
 
     def __call__(self, organs: Sequence[OrganShells], image: MetaTensor) -> tuple[MetaTensor, dict[str, Any]]:  # type: ignore[override]
         """Return the uint8 label map and the report."""
-        labels = Field(torch.zeros_like(image.as_tensor()[0], dtype=torch.uint8, device="cpu"), image.affine)
+        label_map = empty_label(image)
+        for key in (PROMPTS_KEY, CACHE_KEY):
+            label_map.meta.pop(key, None)
+        labels = Field(label_map.as_tensor()[0], image.affine)
         windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
         structures = {
             o.name: self._describe(o, labels, next(windows) if o.surface else (slice(1),) * 3) for o in organs
         }
-        meta = {key: value for key, value in image.meta.items() if key not in (PROMPTS_KEY, CACHE_KEY)}
-        return MetaTensor(labels.values[None], meta=meta), {"format_version": REPORT_VERSION, "structures": structures}
+        return label_map, {"format_version": REPORT_VERSION, "structures": structures}
 
     @staticmethod
     def _describe(organ: OrganShells, labels: Field, window: tuple[slice, ...]) -> dict[str, Any]:
