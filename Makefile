@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint wheel-check clean
+.PHONY: demo test lint wheel-check label-env label-check clean
 
 demo: $(VENV)/.installed
 	$(BIN)/monai-ebp segment bundles/ebp_organs/sample/lidc_0001.nii.gz -o out/demo
@@ -20,6 +20,11 @@ lint: $(VENV)/.installed-dev
 wheel-check: $(VENV)/.installed-dev
 	$(BIN)/python .ci/check_install.py
 
+label-env: .venv-label/.installed
+
+label-check: label-env
+	.venv-label/bin/python -m pytest tests/label/check_server.py
+
 clean:
 	rm -rf build dist out/demo *.egg-info
 
@@ -32,4 +37,8 @@ $(VENV)/.installed: setup.cfg
 
 $(VENV)/.installed-dev: $(VENV)/.installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.venv-label/.installed: monai_ebp/label/requirements.txt setup.cfg
+	sh monai_ebp/label/install.sh .venv-label
 	touch $@

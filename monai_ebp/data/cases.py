@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import glob
+import hashlib
 import itertools
+import json
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -16,12 +18,13 @@ from monai_ebp.data.dicom import is_dicom
 from monai_ebp.data.formats import PICTURE_SUFFIXES, VOLUME_SUFFIXES, suffix_of, visible_entries
 from monai_ebp.errors import InputError
 
-__all__ = ["Folders", "as_paths", "case_stem", "find_cases", "find_images", "name_cases"]
+__all__ = ["Folders", "as_paths", "case_stem", "find_cases", "find_images", "name_cases", "name_inputs"]
 
 Folders = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _SUFFIXES = {"ct": VOLUME_SUFFIXES, "xray": (*PICTURE_SUFFIXES, *VOLUME_SUFFIXES)}
 _RESULT = re.compile(r"(.+)_(seg\.nii\.gz|prob\.nii\.gz|preview\.png|projection\.png)", re.IGNORECASE)
+_DRR = re.compile(r"(.+)_drr\.(nii\.gz|png)", re.IGNORECASE)
 
 
 def find_cases(
@@ -35,7 +38,8 @@ def find_cases(
     Args:
         dataset_dir: where to look.
         kind: for "ct" a folder of DICOM files is one case. For "xray" each DICOM file is, and pictures count too.
-        output_dir: where results will go. Cases are named so that no result replaces an input.
+        output_dir: where results will go. Cases are named so that no result replaces an input, or the result
+            that an earlier run made from another input of the same name.
     """
     images: list[Path] = []
     for path in as_paths(dataset_dir):
@@ -49,9 +53,24 @@ def find_cases(
         if not found:
             raise InputError(f"{path}: holds no DICOM files and none ending in {', '.join(_SUFFIXES[kind])}")
         images += found
-    images = list(dict.fromkeys(images))
-    names = name_cases(images, _names_of_inputs_in(output_dir, images))
-    return [{"image": str(image), "case": name} for image, name in zip(images, names, strict=True)]
+    return name_inputs(list(dict.fromkeys(images)), output_dir)
+
+
+def name_inputs(images: Sequence[Path], output_dir: str | os.PathLike[str] | None) -> list[dict[str, str]]:
+    """Make the items of `find_cases`. With an `output_dir` each has an `"input_id"`, which its report must record."""
+    if output_dir is None:
+        return [{"image": str(image), "case": name} for image, name in zip(images, name_cases(images), strict=True)]
+    target = as_paths(output_dir)[0].resolve()
+    places = [place for image in images for place in (image.parent.resolve() / image.name, image.resolve())]
+    matches = [_RESULT.fullmatch(path.name) or _DRR.fullmatch(path.name) for path in places if path.parent == target]
+    inputs = {_folded(match[1]) for match in matches if match}
+
+    def is_free(name: str, image: Path) -> bool:
+        owners = {_recorded_input(target / f"{name}_{ending}") for ending in ("report.json", "drr.json")}
+        return _folded(name) not in inputs and owners <= {None, _input_id(image)}
+
+    names = zip(images, name_cases(images, is_free), strict=True)
+    return [{"image": str(image), "case": name, "input_id": _input_id(image)} for image, name in names]
 
 
 def as_paths(folders: Folders) -> list[Path]:
@@ -76,7 +95,7 @@ def case_stem(image: Path) -> str:
     return stem.removesuffix("_0000") if has_channel else stem
 
 
-def name_cases(images: Sequence[Path], reserved: Sequence[str] = ()) -> list[str]:
+def name_cases(images: Sequence[Path], is_free: Callable[[str, Path], bool] = lambda name, image: True) -> list[str]:
     """Name each image by its stem, adding its folders, then its extension, then a number while names clash."""
     stems = [case_stem(image) for image in images]
     folders = [Path(os.path.abspath(image)).parent.parts for image in images]
@@ -90,11 +109,11 @@ def name_cases(images: Sequence[Path], reserved: Sequence[str] = ()) -> list[str
         counts = Counter(map(_folded, names))
         names = [name if counts[_folded(name)] == 1 else other for name, other in zip(names, longer, strict=True)]
 
-    taken = set(map(_folded, reserved))
+    taken: set[str] = set()
     unique = []
-    for name in names:
-        numbered = (f"{name}_{number}" for number in itertools.count(2))
-        unique.append(next(each for each in itertools.chain([name], numbered) if _folded(each) not in taken))
+    for name, image in zip(names, images, strict=True):
+        tries = itertools.chain([name], (f"{name}_{number}" for number in itertools.count(2)))
+        unique.append(next(each for each in tries if _folded(each) not in taken and is_free(each, image)))
         taken.add(_folded(unique[-1]))
     return unique
 
@@ -104,11 +123,16 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _names_of_inputs_in(output_dir: str | os.PathLike[str] | None, images: Sequence[Path]) -> list[str]:
-    """The case names whose results would land on an input; anywhere, if the output folder is not known."""
-    target = None if output_dir is None else as_paths(output_dir)[0].resolve()
-    places = [place for image in images for place in (image.parent.resolve() / image.name, image.resolve())]
-    return [match[1] for path in places if target in (None, path.parent) and (match := _RESULT.fullmatch(path.name))]
+def _input_id(image: Path) -> str:
+    """Tells inputs apart without showing their paths, which may name a patient."""
+    return hashlib.sha256(os.fsencode(image.resolve())).hexdigest()[:16]
+
+
+def _recorded_input(report: Path) -> str | None:
+    try:
+        return str(json.loads(report.read_bytes())["input_id"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def _walk(folder: Path, kind: Literal["ct", "xray"], seen: set[Path]) -> Iterator[Path]:

@@ -1,0 +1,188 @@
+"""The three functions. Each builds its parts from a bundle's own `inference.json`, or is one transform."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.bundle import ConfigParser
+from monai.data import MetaTensor
+from torch import nn
+
+from monai_ebp.data.cases import name_inputs
+from monai_ebp.data.formats import Source
+from monai_ebp.data.volumes import read_ct
+from monai_ebp.engines.failures import plain_errors
+from monai_ebp.errors import InputError
+from monai_ebp.networks.checkpoints import load_network
+from monai_ebp.paths import BUNDLES
+from monai_ebp.transforms.drr import RenderDRR
+
+__all__ = ["inference_config", "render_drr", "segment", "unproject"]
+
+PathLike = str | os.PathLike[str]
+
+
+def segment(
+    ct: Source,
+    organs: str | Sequence[str] | None = None,
+    box: Sequence[int] | None = None,
+    points: Sequence[Sequence[float]] | None = None,
+    output_dir: PathLike | None = None,
+    *,
+    series: str | int | None = None,
+    checkpoint: PathLike | None = None,
+    device: str | torch.device | None = None,
+) -> MetaTensor:
+    """Segment organs in one CT.
+
+    Args:
+        ct: a file, a DICOM series' folder or a `MetaTensor`, in Hounsfield units.
+        organs: names to segment; by default all that the weights know.
+        box: `[i0, i1, j0, j1, k0, k1]` round one organ, in voxel indices of `ct`, each range without its end.
+        points: `[[i, j, k], ...]` inside one organ.
+        output_dir: where to write the mask, the report and a preview; by default nothing is written.
+        series: the number, UID or description of the DICOM series to take, if the folder holds several.
+        checkpoint: weights to use in place of the shipped ones.
+        device: by default a GPU if there is one.
+
+    Returns:
+        The (1, X, Y, Z) uint8 label map on the grid of `ct`, with the report in `.meta["report"]`.
+
+    Raises:
+        InputError: with one line that names the file or value and the cause.
+    """
+    settings = {"organs": organs, "box": box, "points": points, "series": series, "device": device}
+    item = _run_one("ebp_organs", ct, output_dir, checkpoint, settings)
+    return _with_meta(item["pred"], report=item["result"])
+
+
+def render_drr(
+    ct: Source,
+    size: int | Sequence[int] = 512,
+    pixel_mm: float = 0.51,
+    source_mm: float | None = 2000,
+    view: str = "PA",
+    *,
+    series: str | int | None = None,
+) -> MetaTensor:
+    """Render a radiograph of a CT, aimed at the middle of the scan.
+
+    Args:
+        ct: as for `segment`.
+        size: the film's side in pixels, or (columns, rows).
+        pixel_mm: the pixel size at the isocentre.
+        source_mm: the distance from the source to the isocentre; `None` gives parallel rays.
+        view: "PA", "AP" or "lateral".
+        series: as for `segment`.
+
+    Returns:
+        (1, columns, rows) line integrals in millimetres of water, with an affine that places them in the CT's world.
+    """
+    return RenderDRR(size, pixel_mm, source_mm, view)(read_ct(ct, series))
+
+
+def unproject(
+    xray: Source,
+    pixel_mm: float | Sequence[float] | None = None,
+    samples: int = 32,
+    output_dir: PathLike | None = None,
+    *,
+    seed: int = 0,
+    checkpoint: PathLike | None = None,
+    device: str | torch.device | None = None,
+) -> MetaTensor:
+    """Recover a 3D mask and its volume from one frontal X-ray.
+
+    Args:
+        xray: a PNG, JPEG, NIfTI or DICOM file, or a `MetaTensor` such as `render_drr` returns.
+        pixel_mm: the pixel size in the patient, in place of the file's. Without either there is no volume.
+        samples: how many masks to draw.
+        output_dir: where to write the mask, probability, projection, report and preview; by default nothing is written.
+        seed: the same seed draws the same masks.
+        checkpoint: weights to use in place of the shipped ones.
+        device: by default a GPU if there is one.
+
+    Returns:
+        The (1, X, Y, Z) uint8 mask. `.meta["report"]` is the report, and `.meta["prob"]` the mean probability.
+
+    Raises:
+        InputError: with one line that names the file or value and the cause.
+    """
+    settings = {"pixel_mm": pixel_mm, "samples": samples, "seed": seed, "device": device}
+    item = _run_one("xray_unprojection", xray, output_dir, checkpoint, settings)
+    return _with_meta(item["pred"], report=item["result"], prob=item["prob"].as_tensor().cpu())
+
+
+def inference_config(bundle: str, checkpoint: PathLike | None = None, **settings: Any) -> ConfigParser:
+    """A shipped bundle's `inference.json` with `settings` in place, and a network that stays loaded between calls.
+
+    A setting of `None` keeps the config's own value. Give paths as `Path`, since MONAI evaluates some strings.
+    """
+    root = BUNDLES / bundle
+    config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
+    config["bundle_root"] = root
+    for key, value in settings.items():
+        if isinstance(value, str) and value.startswith(("$", "@", "%")):
+            raise InputError(f"{key} {value!r} must not start with {value[0]}")
+        if value is not None:
+            config[key] = tuple(value) if isinstance(value, list) else value  # MONAI does not look inside a tuple
+    device = _usable_device(config.get_parsed_content("device"))
+    weights = Path(checkpoint or config.get_parsed_content("checkpoint")).expanduser()
+    version = (weights.resolve(), weights.stat().st_mtime_ns) if weights.is_file() else None
+    config["network_def"] = _network(weights, bundle, device, version)
+    return config
+
+
+@lru_cache(maxsize=4)
+def _network(path: Path, bundle: str, device: torch.device, version: object) -> nn.Module:
+    """`version` is part of the cache's key, so that retrained weights are loaded afresh."""
+    return load_network(path, bundle).to(device)
+
+
+def _usable_device(device: str | torch.device) -> torch.device:
+    try:
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:  # a CPU build of torch asserts
+        raise InputError(f"the device {device} is not available") from error
+
+
+def _run_one(
+    bundle: str, source: Source, output_dir: PathLike | None, checkpoint: PathLike | None, settings: dict[str, Any]
+) -> dict[str, Any]:
+    folder = None if output_dir is None else Path(output_dir).expanduser()
+    with plain_errors():
+        if isinstance(source, str | os.PathLike):
+            settings["dataset_dir"] = Path(source)
+        else:
+            settings["dataset#data"] = ({**name_inputs([_stand_in_path(source)], folder)[0], "image": source},)
+        config = inference_config(bundle, checkpoint, output_dir=folder, **settings)
+        if folder is None:
+            config["output_dir"] = None
+        evaluator = config.get_parsed_content("evaluator")
+        if len(evaluator.dataset) > 1:
+            raise InputError(f"{source}: holds {len(evaluator.dataset)} cases; give one, or use the monai-ebp command")
+        item: dict[str, Any] = evaluator.process(evaluator.dataset[0])
+        for writer in config.get_parsed_content("handlers"):
+            writer.write(item)
+    return item
+
+
+def _stand_in_path(tensor: Any) -> Path:
+    """What names a tensor's results: its file, or else "scan" in a folder that stands for its content."""
+    if not isinstance(tensor, torch.Tensor):
+        raise InputError(f"an image must be a path or a MetaTensor, not {type(tensor).__name__}")
+    name = getattr(tensor, "meta", {}).get("filename_or_obj")
+    if isinstance(name, str) and Path(name).exists():
+        return Path(name)
+    sample = tensor.detach().as_subclass(torch.Tensor)[(slice(None, None, 4),) * tensor.ndim]
+    return Path(hashlib.sha256(sample.float().cpu().numpy().tobytes()).hexdigest(), "scan")
+
+
+def _with_meta(mask: MetaTensor, **extra: Any) -> MetaTensor:
+    return MetaTensor(mask.as_tensor().cpu(), meta={**mask.meta, **extra})

@@ -1,0 +1,176 @@
+"""The `monai-ebp` command. MONAI is imported only once the arguments are known to be good."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NoReturn
+
+from monai_ebp.errors import InputError
+from monai_ebp.paths import BUNDLES
+
+__all__ = ["main"]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command and return its exit status."""
+    try:
+        options = vars(_parser().parse_args(argv))
+        command = options.pop("command")
+        command(**options)
+    except (InputError, OSError) as error:
+        sys.stderr.write(f"error: {error}\n")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="monai-ebp", description="Organ masks from CT, and 3D masks from one X-ray.")
+    parser.add_argument("--version", action="version", version=version("monai-ebp"))
+    commands = parser.add_subparsers(required=True, metavar="{segment,unproject,drr,bundles}")
+
+    def add(name: str, command: Any, purpose: str, inputs: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
+        sub.set_defaults(command=command)
+        sub.add_argument("dataset_dir", metavar="INPUT", type=Path, nargs="+", help=inputs)
+        sub.add_argument("-o", "--output-dir", "--output_dir", metavar="DIR", type=Path, default=Path("out"))
+        return sub
+
+    scans = "a NIfTI, NRRD or MHA file, a DICOM series, a folder of either, or an MSD root"
+    segment = add("segment", _segment, "segment organs in CT", scans)
+    segment.add_argument("--organs", nargs="+", action="extend", metavar="NAME", help="default: all the weights know")
+    segment.add_argument("--box", nargs="+", metavar="INDEX", help="i0 i1 j0 j1 k0 k1 round one organ, in voxels")
+    segment.add_argument("--points", nargs="+", action="extend", metavar="INDEX", help="i j k inside one organ")
+
+    films = "a PNG, JPEG, NIfTI or DICOM film, or a folder of them"
+    unproject = add("unproject", _unproject, "recover a 3D mask and its volume from a frontal X-ray", films)
+    unproject.add_argument("--pixel-mm", "--pixel_mm", type=float, help="in the patient; default: the file's")
+    unproject.add_argument("--samples", type=int, help="masks to draw; default: 32")
+    unproject.add_argument("--seed", type=int, help="default: 0")
+
+    drr = add("drr", _drr, "render a radiograph of a CT", scans)
+    drr.add_argument("--size", type=int, default=512, help="pixels a side; default: %(default)s")
+    drr.add_argument("--pixel-mm", "--pixel_mm", type=float, default=0.51, help="at isocentre; default: %(default)s")
+    drr.add_argument("--source-mm", "--source_mm", type=float, default=2000, help="to isocentre; default: %(default)s")
+    drr.add_argument("--view", default="PA", help="PA, AP or lateral; default: %(default)s")
+
+    for sub in (segment, drr):
+        sub.add_argument("--series", help="number, UID or description of the DICOM series to take")
+    for sub in (segment, unproject):
+        sub.add_argument("--checkpoint", type=Path, help="default: the shipped weights")
+        sub.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
+
+    bundles = commands.add_parser("bundles", help="copy the two bundles into a folder")
+    bundles.set_defaults(command=_copy_bundles)
+    bundles.add_argument("folder", metavar="DIR", type=Path)
+    return parser
+
+
+def _numbers(name: str, words: Sequence[str]) -> list[float]:
+    """Numbers parted by spaces or commas, with or without the brackets that a bundle takes."""
+    try:
+        numbers = [float(word) for word in re.findall(r"[^\s,;\[\]()]+", " ".join(words))]
+    except ValueError:
+        raise InputError(f"--{name} takes voxel indices, not {' '.join(words)}") from None
+    return [int(number) if number.is_integer() else number for number in numbers]
+
+
+def _segment(organs: list[str] | None, box: list[str] | None, points: list[str] | None, **settings: Any) -> None:
+    if organs:
+        settings["organs"] = [name.strip(" '\"") for name in re.findall(r"[^,\[\]]+", ",".join(organs))]
+    if box:
+        settings["box"] = _numbers("box", box)
+    if points:
+        indices = _numbers("points", points)
+        if not indices or len(indices) % 3:
+            raise InputError(f"--points takes three indices a point, not {len(indices)}")
+        settings["points"] = [indices[start : start + 3] for start in range(0, len(indices), 3)]
+    _run_bundle("ebp_organs", settings)
+
+
+def _unproject(**settings: Any) -> None:
+    _run_bundle("xray_unprojection", settings)
+
+
+def _run_bundle(bundle: str, settings: dict[str, Any]) -> None:
+    from monai_ebp.api import inference_config
+    from monai_ebp.engines.failures import plain_errors
+
+    with plain_errors():
+        evaluator = inference_config(bundle, **settings).get_parsed_content("evaluator")
+    _run(evaluator, settings["output_dir"], "preview.png")
+
+
+def _drr(dataset_dir: list[Path], output_dir: Path, series: str | None, **view: Any) -> None:
+    import torch
+    from monai.data import Dataset
+
+    from monai_ebp.data.cases import find_cases
+    from monai_ebp.data.films import film_picture
+    from monai_ebp.engines.evaluator import CaseEvaluator
+    from monai_ebp.handlers.case_writer import CaseWriter
+    from monai_ebp.transforms.drr import RenderDRR
+    from monai_ebp.transforms.loading import LoadCTd
+
+    render = RenderDRR(**view)
+    files: dict[str, Any] = {
+        "drr.nii.gz": lambda item: item["pred"][..., None],
+        "drr.png": lambda item: film_picture(item["pred"]),
+        "drr.json": lambda item: {"format_version": 1, **view},
+    }
+    scans = Dataset(find_cases(dataset_dir, output_dir=output_dir), LoadCTd(series=series))
+    writers = [CaseWriter(output_dir, files)]
+    evaluator = CaseEvaluator("cpu", scans, torch.nn.Identity(), lambda cts, _: [render(cts[0])], None, writers)
+    _run(evaluator, output_dir, "drr.png")
+
+
+def _run(evaluator: Any, output_dir: Path, picture: str) -> None:
+    from monai.engines import IterationEvents
+
+    from monai_ebp.data.ranks import announce
+
+    def show() -> None:
+        item = evaluator.state.output
+        structures = item.get("result", {}).get("structures", {})
+        lines = [f"  {name:<14} {_describe(entry)}" for name, entry in structures.items()]
+        announce("\n".join([item["case"], *lines, f"  {'picture':<14} {output_dir / item['case']}_{picture}"]))
+
+    evaluator.add_event_handler(IterationEvents.MODEL_COMPLETED, show)
+    evaluator.run()
+
+
+def _describe(structure: dict[str, Any]) -> str:
+    if not structure["found"]:
+        return "not found"
+    if structure["volume_ml"] is None:
+        return "volume unknown: give --pixel-mm"
+    parts = [f"{structure['volume_ml']:,.0f} ml"]
+    if structure.get("interval_ml"):
+        parts.append("90% interval {:,.0f} to {:,.0f} ml".format(*structure["interval_ml"]))
+    if structure.get("confidence") is not None:
+        parts.append(f"confidence {structure['confidence']:.2f}")
+    if structure["cut_off"]:
+        parts.append("cut off by the edge of the image")
+    return ", ".join(parts)
+
+
+def _copy_bundles(folder: Path) -> None:
+    copies = {root: folder / root.name for root in sorted(BUNDLES.iterdir()) if (root / "configs").is_dir()}
+    for copy in copies.values():
+        if copy.exists():
+            raise InputError(f"{copy}: already exists; remove it or choose another folder")
+    for root, copy in copies.items():
+        shutil.copytree(root, copy, ignore=shutil.ignore_patterns("__pycache__"))
+        print(copy)
