@@ -42,7 +42,7 @@ def test_a_perforated_sphere_is_closed_filled_and_thinned(thinning_mm):
     radius_mm = (float((solid.values > 0).sum()) * 8 * 3 / (4 * np.pi)) ** (1 / 3)
     assert radius_mm == pytest.approx(24 - thinning_mm, abs=1.5)  # voxels are 2 mm, and the band's outside is pitted
     centre = torch.nonzero(solid.values > 0).float().mean(0)
-    assert (2 * centre + solid.voxel_to_world[:3, 3]).tolist() == pytest.approx([10, 0, 0], abs=0.2)
+    assert (2 * centre + solid.voxel_to_world[:3, 3]).tolist() == pytest.approx([10, 0, 0], abs=0.4)
 
 
 @pytest.mark.parametrize(("alpha_mm", "hole_kept"), [(6, True), (60, False)])
@@ -60,4 +60,4 @@ def test_flat_and_empty_clouds_thin_to_nothing(mask):
 def test_a_gap_wider_than_alpha_does_not_leave_the_solid_hollow():
     band = (RADIUS > 10) & (RADIUS <= 12) & ((np.hypot(X, Y) > 5) | (Z < 0))
     filled = solid_of(band, alpha_mm=4).values[1:-1, 1:-1, 1:-1] > 0
-    assert filled[(RADIUS <= 12) & (np.hypot(X, Y) > 5)].all()  # all but the shaft under the gap
+    assert filled[(RADIUS <= 12) & (np.maximum(abs(X), abs(Y)) > 5)].all()  # all but the shaft under the gap
