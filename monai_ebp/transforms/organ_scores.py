@@ -11,6 +11,7 @@ from monai.transforms import Transform
 
 from monai_ebp.inferers.boundary import ShellInferer
 from monai_ebp.metrics.overlap import score_masks
+from monai_ebp.metrics.shell_quality import converged_share, inter_pivot_dice
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.prompts import AttachTrueBoxesd
@@ -47,10 +48,12 @@ class ScoreOrgansd(Transform):
             boxed = AttachTrueBoxesd({name: entry["label"] for name, entry in asked.items()})(data)
             boxed["pred"] = self.box_inferer(boxed["image"][None], self.network)[0]
             variants["box_"] = self.reconstruction(boxed)["pred"]
-        rows = []
+        rows, organs = [], {organ.name: organ for organ in data["shells"]}
         for name, truth in labelled_organs(data, self.network.organs).items():
             if name in asked:
                 row = {"structure": name, **{key: asked[name][key] for key in ("prompt", "confidence", "shells")}}
+                row["converged"] = converged_share(organs[name].steps_mm)
+                row["inter_pivot_dice"] = inter_pivot_dice(organs[name].shells)
                 for prefix, labels in variants.items():
                     scores = score_masks(
                         labels.as_tensor()[0] == asked[name]["label"], truth.values, truth.grid.spacing_mm
