@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from os import PathLike
 from time import perf_counter
 from typing import Any
@@ -21,11 +22,12 @@ from monai_ebp.data.ranks import announce, gather, rank, world_size
 from monai_ebp.data.stream import CaseStream
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.engines.failures import plain_errors
+from monai_ebp.engines.optimizer import ConvolutionMuon
 from monai_ebp.engines.training_folder import TrainingFolder
 from monai_ebp.errors import InputError
 from monai_ebp.networks.checkpoints import load_matching
 
-__all__ = ["SCHEDULES", "ObjectiveTrainer"]
+__all__ = ["OPTIMIZERS", "SCHEDULES", "ObjectiveTrainer"]
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda progress: min(1.0, 0.05 + progress / 0.03) * (1 + math.cos(math.pi * progress)) / 2,
@@ -34,9 +36,14 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 """The learning rate's factor at a progress of 0 to 1. Cosine warms up over 3%; halving is EBP's five stages."""
 
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
+    "adamw": partial(torch.optim.AdamW, fused=True),
+    "muon": ConvolutionMuon,
+}
+
 
 class ObjectiveTrainer(Trainer):
-    """Minimises the sum of an objective's losses with AdamW, and resumes if `output_dir` holds an earlier state.
+    """Minimises the sum of an objective's losses, and resumes if `output_dir` holds an earlier state.
 
     After each epoch it saves, validates if due, and leaves the epoch's mean losses and the validation results in
     ``state.metrics``. Under `torchrun` the objective runs in DistributedDataParallel and rank 0 writes.
@@ -59,6 +66,7 @@ class ObjectiveTrainer(Trainer):
         val_interval: in epochs.
         train_handlers: such as `TrainingLog`.
         seed: for the objective's random numbers.
+        optimizer: one of `OPTIMIZERS`.
     """
 
     def __init__(
@@ -79,7 +87,10 @@ class ObjectiveTrainer(Trainer):
         val_interval: int = 1,
         train_handlers: Sequence[Any] | None = None,
         seed: int = 0,
+        optimizer: str = "adamw",
     ) -> None:
+        if optimizer not in OPTIMIZERS:
+            raise InputError(f"unknown optimizer {optimizer!r}: choose from {', '.join(OPTIMIZERS)}")
         if schedule not in SCHEDULES:
             raise InputError(f"unknown schedule {schedule!r}: choose from {', '.join(SCHEDULES)}")
         amounts = {"epochs": max_epochs, "epoch_length": epoch_length, "val_interval": val_interval}
@@ -104,7 +115,7 @@ class ObjectiveTrainer(Trainer):
         self.seconds = 0.0
         """Time spent on steps so far, by rank 0's clock."""
         self._parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.AdamW(self._parameters, learning_rate, weight_decay=weight_decay, fused=True)
+        self.optimizer = OPTIMIZERS[optimizer](self._parameters, learning_rate, weight_decay=weight_decay)
         self._history: dict[str, list[torch.Tensor]] = defaultdict(list)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
