@@ -1,0 +1,93 @@
+import pytest
+import torch
+from monai.data import MetaTensor
+
+from monai_ebp.engines.episodes import BoxStart, Episode
+from monai_ebp.engines.optimizer import ConvolutionMuon
+from monai_ebp.engines.shell_objective import ShellObjective
+from monai_ebp.networks.boundary import ElasticBoundaryNet, PaperBoundaryNet
+from monai_ebp.shells.augmentation import augment
+from monai_ebp.shells.shells import Shells
+from monai_ebp.transforms.training_case import PrepareTrainingCased
+
+ORGANS = {"ball": 3, "absent": 5}
+AFFINE = torch.diag(torch.tensor([-2.0, 2.0, 3.0, 1.0]))
+CENTRE = torch.tensor([-40.0, 40.0, 42.0])
+
+
+def small_network():
+    torch.manual_seed(0)
+    sizes = {"widths": [16], "depths": [1], "locator_widths": [16], "locator_depths": [1]}
+    return ElasticBoundaryNet(ORGANS, directions=[8, 12], **sizes)
+
+
+def ball_case(network, radius_mm=20.0, **extra):
+    voxels = torch.stack(torch.meshgrid(*map(torch.arange, (40, 40, 28)), indexing="ij"), -1)
+    ball = ((voxels * AFFINE.diag()[:3] - CENTRE).norm(dim=-1) < radius_mm)[None]
+    item = {"image": MetaTensor(ball * 220.0 - 100, AFFINE), "label": MetaTensor(ball.byte() * 3, AFFINE), **extra}
+    return PrepareTrainingCased(network)(item)
+
+
+def test_an_organ_with_no_voxel_is_unlabelled_unless_the_case_declares_it():
+    network = small_network()
+    assert ball_case(network)["training_case"].labelled.tolist() == [True, False]
+    assert ball_case(network, organs=list(ORGANS))["training_case"].labelled.tolist() == [True, True]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_augmentation_keeps_image_labels_distances_and_pivots_together(seed):
+    case = ball_case(small_network())["training_case"]
+    before = case.image.values.clone()
+    torch.manual_seed(seed)
+    varied = augment(case)
+    points = varied.labels.grid.points_world()
+    inside = varied.labels.values > 0
+    assert ((varied.distances[0].sample(points) > 0) != inside).sum() <= 0.02 * inside.sum()
+    assert (varied.distances[0].sample(varied.pivots_world[0]) > 0).all()
+    assert varied.image.sample(points[inside]).mean() > varied.image.sample(points[~inside]).mean() + 0.2
+    assert torch.equal(case.image.values, before)
+
+
+def test_both_networks_learn_a_ball():
+    network = small_network()
+    objective, cases = ShellObjective(network, patch=[16, 16, 16], augmented=False), [ball_case(network)] * 2
+    optimizer, history = ConvolutionMuon(network.parameters(), 0.02), []
+    for _ in range(80):
+        optimizer.zero_grad()
+        losses = objective(cases, 0.0)
+        sum(losses.values()).backward()
+        optimizer.step()
+        history.append(float(losses["locator"].detach()))
+    assert sum(history[-10:]) < 0.4 * sum(history[:10])
+    image = cases[0]["training_case"].image
+    for radius_mm in (16.0, 24.0):
+        step_mm, _ = network.eval().steps(image, Shells.spheres(CENTRE[None], radius_mm, network.grid), 0)
+        assert abs(radius_mm + float(step_mm.detach().mean()) - 20) < 3.5
+
+
+@pytest.mark.parametrize(("progress", "radius_mm"), [(0.0, 5.6), (0.25, 4.3), (1.0, 3.0)])
+def test_the_curriculum_goes_from_true_to_predicted_steps(progress, radius_mm):
+    network = PaperBoundaryNet(ORGANS, directions=[8, 8], widths=[2, 4])
+    torch.nn.init.zeros_(network.body.head.weight)
+    torch.nn.init.constant_(network.body.head.bias, -1.0)
+    episodes = []
+
+    def start(case, organ, count, grid):
+        episodes.append(Episode(case, organ, Shells.spheres(CENTRE.expand(count, 3), 4.0, grid), 5))
+        return episodes[-1]
+
+    ShellObjective(network, start=start, augmented=False)([ball_case(network)], progress)
+    assert torch.allclose(episodes[0].shells.radii_mm, torch.tensor(radius_mm), atol=1e-3)
+
+
+def test_the_papers_pivots_fall_inside_and_outside_the_organ():
+    network = small_network()
+    shells = BoxStart()(ball_case(network)["training_case"], 0, 400, network.grid).shells
+    assert 0.1 < ((shells.pivots_world - CENTRE).norm(dim=1) < 20).float().mean() < 0.4
+
+
+def test_a_step_on_scans_without_organs_still_gives_every_weight_a_gradient():
+    network = small_network()
+    losses = ShellObjective(network, patch=[8, 8, 8])([ball_case(network, 0.0, organs=list(ORGANS))] * 2, 0.0)
+    sum(losses.values()).backward()
+    assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())
