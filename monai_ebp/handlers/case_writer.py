@@ -47,6 +47,8 @@ class CaseWriter:
             if path.resolve() in self._inputs:
                 raise InputError(f"{path} is an input and would be overwritten; choose another output_dir")
             content = item[source] if isinstance(source, str) else source(item)
+            if isinstance(content, dict) and "input_id" in item:  # lets a later run tell whose results these are
+                content = {**content, "input_id": item["input_id"]}
             if content is not None:
                 contents[path] = content
         write_files(contents)
