@@ -44,7 +44,8 @@ class Organ:
 
     def on(self, canvas: Canvas) -> tuple[tuple[slice, ...], Tensor]:
         """The part of `canvas` round the organ, and its depth there, which is true near the surface only."""
-        box = canvas.slices([axis[0] - 4 for axis in self.axes], [axis[-1] + 4 for axis in self.axes])
+        ends = np.array([(axis[0].item() - 4, axis[-1].item() + 4) for axis in self.axes])
+        box = canvas.slices(*ends.T)
         sigma_mm = [max(1.3, 0.55 * float(axis[1] - axis[0])) for axis in self.axes]
         return box, 5 * (gaussian_resample(self.mask.float(), self.axes, canvas[box].axes, sigma_mm) - 0.5)
 

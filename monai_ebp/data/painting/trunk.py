@@ -153,7 +153,8 @@ class Trunk:
         anatomy, tissues, rng = self.anatomy, self.tissues, self.canvas.rng
         x, crest, dome = self.centre[0], anatomy.crest_mm, anatomy.dome_mm
         spine_y = anatomy.spine_y(self.canvas.z)
-        box = self.canvas.slices((x - 100, spine_y.min() - 80, crest - 140), (x + 100, spine_y.max() + 50, np.inf))
+        back_mm, front_mm = spine_y.min().item() - 80, spine_y.max().item() + 50
+        box = self.canvas.slices((x - 100, back_mm, crest - 140), (x + 100, front_mm, np.inf))
         canvas, muscle, lumps = self.canvas[box], self.muscle[box], self.lumps[box]
         z, y, room = canvas.z, spine_y[..., box[2]], clearance[box] - 1
         build = rng.uniform(0.8, 1.2)

@@ -1,0 +1,165 @@
+"""Measure how EBP's accuracy holds under clicks and changed scans, and what its confidence is worth.
+
+    python tests/benchmarks/robustness.py DATASET [--checkpoint MODEL] [--csv FILE]
+
+DATASET is an MSD root. Its test cases are scored if they have labels, and otherwise its validation split.
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from scipy.stats import spearmanr
+
+from monai_ebp.api import inference_config
+from monai_ebp.data.painting.scans import EXTREMITIES, paint_extremity
+from monai_ebp.data.tasks import task_cases
+from monai_ebp.data.writing import write_files
+from monai_ebp.inferers.boundary import CACHE_KEY
+from monai_ebp.metrics.overlap import score_masks
+from monai_ebp.shells.distance import bounding_window, distance_field
+from monai_ebp.shells.field import Field
+from monai_ebp.shells.pooling import pool
+from monai_ebp.transforms.loading import LoadCTd
+from monai_ebp.transforms.prompts import AttachPrompts, AttachTrueBoxesd
+from monai_ebp.transforms.training_case import labelled_organs
+
+
+def as_scan(field):
+    return MetaTensor(field.values[None], affine=field.voxel_to_world)
+
+
+def thicker(hu, masks):
+    """Average slices to twice their thickness, or to 5 mm if that is more. The truth is resampled to the new slices."""
+    thick = pool(hu, (0, 0, max(2 * hu.grid.spacing_mm[2], 5.0)))
+    truths = {}
+    for name, mask in masks.items():
+        truths[name] = thick.holding(torch.zeros_like(thick.values, dtype=torch.bool))
+        if (distance := distance_field(mask, 6.0)) is not None:
+            part = truths[name][thick.grid.window(distance.grid.corners_world())]
+            part.values.copy_(distance.sample(part.grid.points_world()) > 0)
+    return thick, truths
+
+
+def organ_window(masks):
+    return bounding_window(torch.stack([mask.values for mask in masks.values()]).any(0))
+
+
+def narrower(hu, masks):
+    """Keep the box round the organs, less 5% at each side in the plane and 15% at each end."""
+    cuts = [int(share * (s.stop - s.start)) for share, s in zip((0.05, 0.05, 0.15), organ_window(masks), strict=True)]
+    window = [slice(s.start + cut, s.stop - cut) for cut, s in zip(cuts, organ_window(masks), strict=True)]
+    return hu[window], {name: mask[window] for name, mask in masks.items()}
+
+
+def retoned(change):
+    return lambda hu, masks: (hu.holding(change(hu.values)), masks)
+
+
+CHANGES = {
+    "clean": retoned(lambda hu: hu),
+    "thicker slices": thicker,
+    "noise of 30 HU": retoned(lambda hu: hu + 30 * torch.randn_like(hu)),
+    "smaller field of view": narrower,
+    "30 HU brighter": retoned(lambda hu: hu + 30),
+    "30 HU darker": retoned(lambda hu: hu - 30),
+    "half the enhancement": retoned(lambda hu: hu - 0.5 * (hu - 45).clamp(0, 200)),
+    "1.5 times the enhancement": retoned(lambda hu: hu + 0.5 * (hu - 45).clamp(0, 200)),
+}
+
+
+def score(evaluator, scan, masks):
+    item = evaluator.process({"image": scan})
+    for name, entry in item["result"]["structures"].items():
+        if name in masks:
+            pred, truth = item["pred"].as_tensor() == entry["label"], masks[name]
+            dice = score_masks(pred, truth.values, truth.grid.spacing_mm, surface=False)["dice"]
+            yield {"structure": name, "dice": dice, "confidence": entry["confidence"]}
+
+
+def trials(item, hu, masks, organs, clicks):
+    """Yield (kind, scan, truths) for one case."""
+    for kind, change in CHANGES.items():
+        changed, truths = change(hu, masks)
+        yield kind, as_scan(changed), truths
+    item["image"].meta[CACHE_KEY] = {}
+    for name, mask in masks.items():
+        if (distance := distance_field(mask, 6.0)) is None or not len(deep := (distance.values >= 5).nonzero()):
+            continue
+        yield "true box", AttachTrueBoxesd({name: organs[name]})(item)["image"], masks
+        corner = torch.tensor([part.start for part in mask.grid.window(distance.grid.corners_world())])
+        for voxel in deep[torch.randint(len(deep), (clicks,))] + corner:
+            yield "one click", AttachPrompts()(item["image"], name, points=[voxel.tolist()]), masks
+
+
+def beyond_the_organs(hu, masks):
+    """Yield the real parts of a scan, 50 mm long or more, that lie 30 mm clear of every labelled organ."""
+    levels, step_mm = organ_window(masks)[2], hu.grid.spacing_mm[2]
+    for part in (slice(max(levels.start - int(30 / step_mm), 0)), slice(levels.stop + int(30 / step_mm), None)):
+        if hu.values[:, :, part].shape[2] * step_mm >= 50:
+            yield as_scan(hu[:, :, part])
+
+
+def made_without_organs():
+    yield "air", MetaTensor(-1000 + 10 * torch.randn(1, 128, 128, 96), affine=torch.diag(torch.tensor([2, 2, 2.5, 1])))
+    for part in EXTREMITIES:
+        for seed in range(5):
+            image, _ = paint_extremity(part, ("none", "portal")[seed % 2], (2, 2, 2.5), np.random.default_rng(seed))
+            yield f"painted {part}", MetaTensor(np.asarray(image.dataobj)[None], affine=image.affine)
+
+
+def report(rows, organs):
+    dice = defaultdict(list)
+    for row in rows:
+        dice[row["kind"], row["structure"]].append(row["dice"])
+        dice[row["kind"], "all"].append(row["dice"])
+    names = [name for name in (*organs, "all") if ("clean", name) in dice]
+    print(f"| Mean Dice | {' | '.join(names)} | Masks | Change |\n{'|---' * (len(names) + 3)}|")
+    for kind in dict.fromkeys(row["kind"] for row in rows):
+        base = "true box" if kind in ("one click", "true box") else "clean"
+        means = " | ".join(f"{np.mean(dice[kind, name]):.4f}" if dice[kind, name] else "" for name in names)
+        change = np.mean(dice[kind, "all"]) - np.mean(dice[base, "all"])
+        print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {f'{change:+.4f}' if kind != base else ''} |")
+    boxes = {(row["case"], row["structure"]): row["dice"] for row in rows if row["kind"] == "true box"}
+    gaps = np.array([row["dice"] - boxes[row["case"], row["structure"]] for row in rows if row["kind"] == "one click"])
+    print(f"\n{(gaps >= -0.01).sum()} of {len(gaps)} clicks are at most 0.01 below the box; worst {gaps.min():+.4f}.")
+    for title, kinds in (("clean", ["clean"]), ("clean and changed", CHANGES)):
+        pairs = [(r["confidence"], r["dice"]) for r in rows if r["kind"] in kinds and r["confidence"] is not None]
+        print(f"Spearman of confidence with Dice, {len(pairs)} masks of {title} scans: {spearmanr(pairs)[0]:.2f}.")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dataset_dir", type=Path)
+    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--split", choices=("evaluation", "validation"), default="evaluation")
+    parser.add_argument("--clicks", type=int, default=8, help="for each organ, drawn evenly from 5 mm or more inside")
+    parser.add_argument("--csv", type=Path, help="write a row for each mask")
+    given = parser.parse_args()
+    torch.manual_seed(0)
+    evaluator = inference_config("ebp_organs", given.checkpoint).get_parsed_content("evaluator")
+    organs, cases = evaluator.network.organs, task_cases(given.dataset_dir, given.split)
+    rows, empty_scans = [], list(made_without_organs())
+    for case in cases:
+        item = LoadCTd()(case)
+        hu, masks = Field(item["image"].as_tensor()[0].float(), item["image"].affine), labelled_organs(item, organs)
+        for kind, scan, truths in trials(item, hu, masks, organs, given.clicks):
+            rows += [{"case": case["case"], "kind": kind, **row} for row in score(evaluator, scan, truths)]
+        empty_scans += [("real, beyond the organs", scan) for scan in beyond_the_organs(hu, masks)]
+    print(f"{len(cases)} cases\n")
+    report(rows, organs)
+    found = defaultdict(list)
+    for kind, scan in empty_scans:
+        found[kind].append(bool(evaluator.process({"image": scan})["pred"].any()))
+    print(
+        "Scans without organs in which one is found:", "; ".join(f"{k} {sum(v)} of {len(v)}" for k, v in found.items())
+    )
+    if given.csv:
+        write_files({given.csv: rows})
+
+
+if __name__ == "__main__":
+    main()
