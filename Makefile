@@ -18,7 +18,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 wheel-check: $(VENV)/.installed-dev
-	$(BIN)/python .ci/check_install.py
+	.ci/check_install $(BIN)/python
 
 label-env: .venv-label/.installed
 

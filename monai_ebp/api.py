@@ -131,7 +131,8 @@ def inference_config(bundle: str, checkpoint: PathLike | None = None, **settings
         if isinstance(value, str) and value.startswith(("$", "@", "%")):
             raise InputError(f"{key} {value!r} must not start with {value[0]}")
         if value is not None:
-            config[key] = tuple(value) if isinstance(value, list) else value  # MONAI does not look inside a tuple
+            is_names = isinstance(value, list) and any(isinstance(each, str) for each in value)
+            config[key] = tuple(value) if is_names else value  # MONAI evaluates nothing inside a tuple
     device = _usable_device(config.get_parsed_content("device"))
     weights = Path(checkpoint or config.get_parsed_content("checkpoint")).expanduser()
     version = (weights.resolve(), weights.stat().st_mtime_ns) if weights.is_file() else None

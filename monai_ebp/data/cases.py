@@ -75,6 +75,8 @@ def name_inputs(images: Sequence[Path], output_dir: str | os.PathLike[str] | Non
 
 def as_paths(folders: Folders) -> list[Path]:
     """One path or several, as a list. The command line hands over a folder called 2024 as a number."""
+    if folders is None:
+        raise InputError("dataset_dir is not set; give the folder that holds the data")
     several = folders if isinstance(folders, list | tuple) else [folders]
     return [Path(str(folder)).expanduser() for folder in several]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 import unicodedata
 from collections import Counter
@@ -50,7 +49,7 @@ def read_dataset_json(root: Path) -> dict[str, Any]:
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     unique = dict(pairs)
     for key, value in pairs:
-        if unique[key] != value:
+        if unique[key] is not value and unique[key] != value:
             raise ValueError(f"gives {key!r} twice, with different values")
     return unique
 
@@ -58,10 +57,12 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _labels(given: Any) -> dict[str, int]:
     if not isinstance(given, dict):
         raise ValueError('needs "labels", such as {"0": "background", "1": "spleen"}')
-    by_value = all(key.strip().isdigit() and isinstance(name, str) for key, name in given.items())
+    by_value = any(key.strip().isdigit() and isinstance(name, str) for key, name in given.items())
     pairs = [(name, key) for key, name in given.items()] if by_value else list(given.items())
     labels: dict[str, int] = {}
     for name, value in pairs:
+        if not isinstance(name, str):
+            raise ValueError(f"label {value} needs a name in quotes, not {name!r}")
         value = value[0] if isinstance(value, list) and len(value) == 1 else value
         if not re.fullmatch(r"\d+(\.0*)?", str(value).strip()) or float(value) > 255:
             raise ValueError(f"label {name!r} must have one whole value from 0 to 255, not {value!r}")
@@ -74,7 +75,7 @@ def _labels(given: Any) -> dict[str, int]:
             raise ValueError(f"label {value} needs an organ's name, not {name!r}; the background is 0")
         if value in labels.values() or organ_key(name) in map(organ_key, labels):
             raise ValueError(f"label {name!r} ({value}) repeats another label's name or value")
-        labels[name.strip()] = value
+        labels[" ".join(unicodedata.normalize("NFC", name).split())] = value
     if not labels:
         raise ValueError('"labels" names no organ')
     return dict(sorted(labels.items(), key=lambda pair: pair[1]))
@@ -98,15 +99,15 @@ def _entry(root: Path, given: dict[str, Any], labels: dict[str, int]) -> dict[st
     entry: dict[str, Any] = {"image": _locate(root, given.get("image", given.get("images")))}
     if given.get("label"):
         entry["label"] = _locate(root, given["label"])
-    if "organs" in given:
+    if given.get("organs") is not None:
         entry["organs"] = given["organs"] if isinstance(given["organs"], list) else [given["organs"]]
         for name in entry["organs"]:
             if organ_key(name) not in map(organ_key, labels):
                 raise ValueError(f"{entry['image']} lists the organ {name!r}; the labels are {', '.join(labels)}")
-    if "weight" in given:
-        entry["weight"] = given["weight"]
-        if not isinstance(entry["weight"], int | float) or not 0 < entry["weight"] < math.inf:
-            raise ValueError(f"the weight of {entry['image']} must be a positive number, not {entry['weight']!r}")
+    if (weight := given.get("weight")) is not None:
+        if not re.fullmatch(r"\d*\.?\d+(e-?\d+)?", str(weight)) or not float(weight):
+            raise ValueError(f"the weight of {entry['image']} must be a positive number, not {weight!r}")
+        entry["weight"] = float(weight)
     return entry
 
 

@@ -28,7 +28,7 @@ _GEOMETRY_FIELDS = (
     *("pixdim", "xyzt_units", "qform_code", "sform_code", "srow_x", "srow_y", "srow_z"),
     *("quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
 )
-_DAMAGE = (EOFError, igzip.BadGzipFile, isal_zlib.error)
+_DAMAGE: tuple[Any, ...] = (EOFError, igzip.BadGzipFile, isal_zlib.error)
 _HEADER_REPAIRS = logging.getLogger(__name__)
 _HEADER_REPAIRS.disabled = True  # nibabel logs what it then repairs or raises
 

@@ -35,6 +35,7 @@ FORMS = {
     "utf-16": ({"labels": LABELS}, {"encoding": "utf-16"}),
     "nnu-net v1": ({"labels": LABELS, "training": entries("abcde")}, {"channel": "_0000"}),
     "nnu-net v2": ({"labels": {"background": 0, **ORGANS}, "channel_names": {"0": "CT"}}, {"channel": "_0000"}),
+    "pasted name": ({"labels": {**LABELS, "2": " right\u00a0kidney"}}, {}),
     "values as text": ({"labels": {"right kidney": "2", "spleen": [1], "background": "0"}}, {}),
     "nnu-net v2 file list": ({"labels": ORGANS, "dataset": ELSEWHERE}, {}),
 }
@@ -90,7 +91,7 @@ def test_evaluation_takes_the_test_cases_once_they_have_labels(tmp_path):
 
 def test_roots_merge_by_organ_name_and_a_subject_stays_on_one_side(tmp_path):
     first = make(tmp_path / "first", {"labels": LABELS})
-    listed = entries("ab", organs=["right_kidney"], weight=0.5)
+    listed = entries("ab", organs=["right_kidney"], weight="0.5")
     second = make(tmp_path / "second", {"labels": {"liver": 1, "Right_Kidney": 7}, "training": listed})
     assert task_labels([first, second]) == {**ORGANS, "liver": 3}
     assert names([first, second], "validation") == ["first_imagesTr_a", "second_imagesTr_a"]
@@ -109,6 +110,8 @@ def test_roots_merge_by_organ_name_and_a_subject_stays_on_one_side(tmp_path):
         ({"labels": {"1": "background", "0": "spleen"}}, "the background is 0"),
         ({"labels": {"1": "spleen", "2": "Spleen"}}, "repeats"),
         ({"labels": {"whole": [1, 2]}}, "one whole value"),
+        ({"labels": {**LABELS, "2": None}}, "label 2 needs a name"),
+        ({"labels": LABELS, "training": entries("a", weight=float("nan"))}, "positive number"),
         ({"labels": {"spleen": 300}}, "one whole value"),
         ({"labels": {"spleen": 1, "ignore": 2}}, '"ignore" label'),
         ({"labels": LABELS, "channel_names": {"0": "CT", "1": "PET"}}, "2 image channels"),
