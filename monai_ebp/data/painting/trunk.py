@@ -172,7 +172,7 @@ class Trunk:
             back = canvas.column(x + side * (erector + 3), front - 46, 1.15 * erector, 0.85 * erector) + lumps
             canvas.paint(back.minimum(room), muscle + marbling)
             iliac = canvas.curve(ends[0], (x + side * 60, self.centre[1] + 10, crest - 140), 3, 100)
-            canvas.paint(canvas.tubes(iliac + (7, -7, 0), 7), tissues["vein"])
+            canvas.paint(canvas.tubes(np.add(iliac, (7, -7, 0)), 7), tissues["vein"])
             canvas.paint(canvas.tubes(iliac, 6), tissues["artery"])
         if ends[1][2] < dome + 120:
             arch = canvas.curve(ends[1], (x - 22, ends[1][1], dome + 130), 1)

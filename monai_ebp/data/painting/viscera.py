@@ -95,7 +95,7 @@ def _paint_hilar_vessels(canvas: Canvas, anatomy: Anatomy, tissues: dict[str, fl
             hilum = anatomy.organs[name].points.mean(0)
             root = aorta[np.abs(aorta[:, 2] - hilum[2]).argsort()[:100]].mean(0)
             bend_mm = 8 if name == "spleen" else 3
-            canvas.paint(canvas.tubes(canvas.curve(root + (12, 16, 0), hilum, 3), 4), tissues["portal vein"])
+            canvas.paint(canvas.tubes(canvas.curve(np.add(root, (12, 16, 0)), hilum, 3), 4), tissues["portal vein"])
             canvas.paint(canvas.tubes(canvas.curve(root, hilum, bend_mm, 90), 2.5), tissues["artery"])
 
 
