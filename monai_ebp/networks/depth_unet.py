@@ -1,0 +1,79 @@
+"""The default X-ray network: a 2D U-Net whose output channels are depth."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from monai.networks.nets import DynUNet
+from torch import Tensor, nn
+
+from monai_ebp.losses.sampled_likelihood import sampled_likelihood_loss
+from monai_ebp.networks.unprojector import Unprojector
+
+__all__ = ["DepthUNet"]
+
+
+class DepthUNet(Unprojector):
+    """Predicts a Gaussian of low rank over all logits (Monteiro et al. 2020), so samples cost one matrix product.
+
+    Args:
+        size: The side of the output. Films are twice as large.
+        width: The channels at the finest level, a multiple of 8.
+        rank: The number of independent ways in which samples differ.
+        shared: See :class:`~monai_ebp.networks.unprojector.Unprojector`.
+    """
+
+    def __init__(self, size: int = 64, width: int = 32, rank: int = 8, **shared: Any) -> None:
+        super().__init__({"width": width, "rank": rank}, 2 * size, 2 * width, size, **shared)
+        self.rank = rank
+        levels = max(size.bit_length() - 2, 3)  # down to 4 x 4, which sees the whole film
+        steps = torch.linspace(-1, 1, size)
+        self.position: Tensor
+        self.register_buffer("position", torch.stack(torch.meshgrid(steps, steps, indexing="ij"))[None], False)
+        self.stem = nn.Conv2d(1, width - 2, 6, 2, 2)
+        self.body = DynUNet(
+            spatial_dims=2,
+            in_channels=width,
+            out_channels=2 * width,
+            kernel_size=[3] * levels,
+            strides=[1] + [2] * (levels - 1),
+            upsample_kernel_size=[2] * (levels - 1),
+            filters=[width * (level + 2) // 2 for level in range(levels)],
+            norm_name=("group", {"num_groups": 4}),
+            res_block=True,
+        )
+        self.mean = nn.Conv2d(2 * width, size, 1)
+        self.factors = nn.Conv2d(2 * width, rank * size // 4, 1)
+
+    def film_features(self, films: Tensor) -> Tensor:
+        stem = F.leaky_relu(self.stem(2 * films - 1), 0.1)
+        position = self.position.to(stem.dtype).expand(films.shape[0], -1, -1, -1)
+        return F.leaky_relu(self.body(torch.cat([stem, position], dim=1)), 0.1)
+
+    def _mean_logits(self, features: Tensor) -> Tensor:
+        return (4 * self.mean(features) - 2)[:, None]
+
+    def _factors(self, features: Tensor) -> Tensor:
+        """(B, rank, depth, columns, rows), four times coarser than the output."""
+        return self.factors(F.avg_pool2d(features, 4)).unflatten(1, (self.rank, -1))
+
+    def forward(self, films: Tensor) -> Tensor:
+        return self._mean_logits(self.film_features(films))
+
+    def fit(self, films: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        features = self.film_features(films)
+        logits = self._mean_logits(features)
+        thinned = (..., *[slice(2, None, 4)] * 3)  # the factors are fitted on their own grid
+        spread = sampled_likelihood_loss(logits.detach()[thinned], self._factors(features.detach()), targets[thinned])
+        return logits, {"spread": spread}
+
+    def sample(self, film: Tensor, count: int) -> Tensor:
+        """Samples come in opposite pairs, so an even number has the same mean mask for every seed."""
+        features = self.film_features(film)
+        factors = F.interpolate(self._factors(features), scale_factor=4.0, mode="trilinear")
+        noise = torch.randn((count + 1) // 2, self.rank).to(factors)
+        noise = torch.cat([noise, -noise])[:count]
+        logits = torch.addmm(self._mean_logits(features).flatten(1), noise, factors[0].flatten(1))
+        return logits.view(count, 1, self.size, self.size, self.size)

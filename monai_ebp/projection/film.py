@@ -1,0 +1,125 @@
+"""A radiograph as it was read, and the square canvas on which a network sees it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from monai_ebp.errors import InputError
+from monai_ebp.projection.geometry import Geometry, move_points
+
+__all__ = ["Canvas", "Film"]
+
+_CANVAS_PIXELS = 256
+_SMALLEST_SIDE = 32
+_FLAT = 0.015  # of the film's range of grey: a border that varies less holds no anatomy
+_USUAL_FIELD_MM = 384.0
+
+
+@dataclass(frozen=True)
+class Film:
+    """One radiograph, with bones bright.
+
+    Attributes:
+        name: What error messages call it.
+        stored: (columns, rows) float32, in the order of the file.
+        pixel_mm: The pixel size in the patient along both stored axes; ``None`` if it is unknown.
+        scale_note: Where the pixel size came from, or why there is none.
+        transposed: Whether the stored axes must be exchanged to stand the patient upright.
+        flips: The axes to reverse after that, so that the head is at the top and the patient's left on the right.
+        source_depth_mm: See :class:`~monai_ebp.projection.geometry.Geometry`.
+        centre_to_world: The pose of the upright film's centre. Only a rendered film has one of its own.
+    """
+
+    name: str
+    stored: Tensor
+    pixel_mm: tuple[float, float] | None = None
+    scale_note: str = "the file gives no pixel size"
+    transposed: bool = False
+    flips: tuple[int, ...] = ()
+    source_depth_mm: float = Geometry.source_depth_mm
+    centre_to_world: Tensor = field(default_factory=lambda: Geometry.from_view().camera_to_world)
+
+    def upright(self, pixels: Tensor) -> Tensor:
+        """Turn (columns, rows) pixels from the file's order to the way a film is read."""
+        return (pixels.T if self.transposed else pixels).flip(self.flips)
+
+    def as_stored(self, pixels: Tensor) -> Tensor:
+        """The inverse of :meth:`upright`."""
+        return pixels.flip(self.flips).T if self.transposed else pixels.flip(self.flips)
+
+
+class Canvas:
+    """A film without its blank borders, scaled to fit a square with its aspect ratio kept, and padded with black.
+
+    Attributes:
+        image: (1, 256, 256) in [0, 1].
+        window: The part of ``image`` that the film covers.
+    """
+
+    def __init__(self, film: Film) -> None:
+        self.film = film
+        pixels = film.upright(film.stored)
+        self._shape = pixels.shape
+        self._box = _exposed_box(pixels)
+        exposed = pixels[self._box]
+        if min(exposed.shape) < _SMALLEST_SIDE:
+            raise InputError(f"{film.name}: is blank, or shows less than {_SMALLEST_SIDE} pixels across: no chest film")
+        self._pixel_mm = torch.tensor(film.pixel_mm or (1.0, 1.0), dtype=torch.float64).flip([0] * film.transposed)
+        sides = self._pixel_mm * torch.tensor(exposed.shape)
+        self._field = float(sides.max())
+        margins = ((1 - sides / self._field) * _CANVAS_PIXELS / 2).round().clamp(max=_CANVAS_PIXELS / 2 - 1).int()
+        self.window = tuple(slice(margin, _CANVAS_PIXELS - margin) for margin in margins.tolist())
+        self.image = self.fit(film.stored)
+        shown = self.image[0][self.window]
+        low, high = shown.quantile(shown.new_tensor([0.002, 0.998]))
+        if high <= low:
+            raise InputError(f"{film.name}: is nearly blank: no chest film")
+        shown.sub_(low).div_(high - low).clamp_(0, 1)
+
+    def fit(self, stored: Tensor) -> Tensor:
+        """Bring anything on the file's pixel grid, such as a mask, onto the canvas: (1, 256, 256)."""
+        canvas = torch.zeros(1, _CANVAS_PIXELS, _CANVAS_PIXELS)
+        canvas[0][self.window] = _resize(self.film.upright(stored)[self._box].float(), canvas[0][self.window].shape)
+        return canvas
+
+    def restore(self, logits: Tensor) -> Tensor:
+        """The mask on the file's own pixel grid of square 2D ``logits`` of any size."""
+        mask = torch.zeros(self._shape, dtype=torch.bool)
+        mask[self._box] = _resize(_resize(logits, self.image.shape[1:])[self.window], mask[self._box].shape) > 0
+        return self.film.as_stored(mask)
+
+    def coverage(self, size: int) -> Tensor:
+        """The share of each pixel that the film covers, on a canvas of side ``size``."""
+        covered = torch.zeros_like(self.image)
+        covered[0][self.window] = 1.0
+        return F.adaptive_avg_pool2d(covered, size)[0]
+
+    def geometry(self, size: int) -> Geometry:
+        """The geometry of the canvas at ``size`` pixels. Without a pixel size, its unit is one such pixel."""
+        film = self.film
+        if film.pixel_mm is None:
+            return Geometry(film.centre_to_world, (size, size), 1.0, film.source_depth_mm * size / _USUAL_FIELD_MM)
+        middle = [(part.start + part.stop - count) / 2 for part, count in zip(self._box, self._shape, strict=True)]
+        pose = film.centre_to_world.clone()
+        pose[:3, 3] = move_points(pose, F.pad(torch.tensor(middle) * self._pixel_mm, (0, 1)))
+        return Geometry(pose, (size, size), self._field / size, film.source_depth_mm)
+
+
+def _resize(pixels: Tensor, shape: torch.Size) -> Tensor:
+    return F.interpolate(pixels[None, None], shape, mode="bilinear", antialias=True)[0, 0]
+
+
+def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
+    box = [slice(0, count) for count in pixels.shape]
+    for axis in (0, 1) * 3:  # a frame may hide a border of another shade
+        inside = pixels[box[0], box[1]]
+        low, high = inside.amin(1 - axis), inside.amax(1 - axis)
+        (varied,) = torch.where(high - low > _FLAT * (high.max() - low.min()))
+        if len(varied) == 0:
+            return slice(0, 0), slice(0, 0)
+        box[axis] = slice(box[axis].start + int(varied[0]), box[axis].start + int(varied[-1]) + 1)
+    return box[0], box[1]

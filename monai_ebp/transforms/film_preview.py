@@ -1,0 +1,60 @@
+"""A picture of one unprojection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw
+from scipy import ndimage
+
+__all__ = ["FilmPreview"]
+
+_PANEL = 320
+_CAPTION = 24
+_MASK_COLOUR = np.array([64, 200, 255])
+_DOUBT_COLOUR = np.array([255, 170, 40])
+
+
+class FilmPreview:
+    """Draws a post-processed item: the result on the film, from the side and from the feet.
+
+    Blue is the thickness of the mask. Orange marks where the samples disagree.
+    """
+
+    def __call__(self, item: Mapping[str, Any]) -> Image.Image:
+        canvas, mask = item["canvas"], item["pred"].as_tensor()[0].float()
+        votes = item["sampled"].as_tensor().float().mean(0)
+        doubt = 4 * votes * (1 - votes)
+        thickness = _panel(mask.sum(1).flip(0, 1))
+        shade = 0.45 * thickness / max(thickness.max(), 1)
+        front = 255 * _panel(canvas.image[0]) * (1 - shade) + shade * _MASK_COLOUR
+        field = _panel(canvas.fit(torch.from_numpy(np.array(item["projection"])).T)[0])[..., 0] > 127
+        front[field & ~ndimage.binary_erosion(field, iterations=2)] = _MASK_COLOUR
+        panels = [front]
+        for axis in (0, 2):
+            solid, unsure = (_panel(volume.sum(axis).flip(0, 1)) for volume in (mask, doubt))
+            scale = max(solid.max(), 1)
+            panels.append((solid * _MASK_COLOUR + 0.7 * unsure * _DOUBT_COLOUR) / scale)
+        picture = Image.fromarray(np.pad(np.hstack(panels), ((0, _CAPTION), (0, 0), (0, 0))).clip(0, 255).astype("u1"))
+        draw = ImageDraw.Draw(picture)
+        for index, title in enumerate(["Front", "From the left", "From the feet"]):
+            draw.text((index * _PANEL + 6, 4), title, "white", font_size=13, stroke_width=1, stroke_fill="black")
+        draw.text((6, _PANEL + 4), _caption(item["result"]), "white", font_size=13)
+        return picture
+
+
+def _panel(values: torch.Tensor) -> np.ndarray:
+    """(columns, rows) values as a (rows, columns, 1) array of the panel's size."""
+    return F.interpolate(values[None, None], (_PANEL, _PANEL), mode="bilinear")[0].permute(2, 1, 0).numpy()
+
+
+def _caption(report: Mapping[str, Any]) -> str:
+    ((name, entry),) = report["structures"].items()
+    if entry["volume_ml"] is None:
+        return f"{name}: volume unknown without a pixel size"
+    interval = "" if entry["interval_ml"] is None else " (90% interval {:.0f} to {:.0f})".format(*entry["interval_ml"])
+    return f"{name}: {entry['volume_ml']:.0f} ml{interval}{', cut off by the film' * entry['cut_off']}"

@@ -1,0 +1,69 @@
+"""Time a 512 x 512 DRR beside other renderers, and measure each one's error against a float64 reference.
+
+    pip install --no-deps itk-twoprojectionregistration itk-rtk nanodrr diffdrr  # then what they import, but torch
+    python tests/benchmarks/drr_speed.py SCAN [--device cuda --peers nanodrr]
+
+The peers get their volume converted and their rays set up before the clock starts. Ours starts from the HU as read.
+"""
+
+import argparse
+import statistics
+import time
+from functools import partial
+
+import drr_peers
+import numpy as np
+import torch
+
+from monai_ebp.data.volumes import read_ct
+from monai_ebp.projection.geometry import Geometry
+from monai_ebp.projection.render import render
+
+PEERS = ["itk_siddon", "rtk_joseph", "nanodrr", "diffdrr"]
+POSES = {"frontal": (0, 0, 0), "oblique": (30, 0, 0), "oblique and tilted": (30, 15, 5)}
+
+
+def median_seconds(job, device, budget_s=2.0):
+    """After one untimed call, repeat until the budget is spent."""
+    times = []
+    while len(times) < 2 or sum(times[1:]) < budget_s:
+        start = time.perf_counter()
+        job()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+@torch.no_grad()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scan")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--peers", nargs="*", default=PEERS, choices=PEERS)
+    arguments = parser.parse_args()
+    ct = read_ct(arguments.scan)
+    hu, spacing = ct.as_tensor()[0], ct.affine[:3, :3].norm(dim=0).tolist()
+    affine, volume = torch.diag(torch.tensor([*spacing, 1.0], dtype=torch.float64)), hu.to(arguments.device)
+    print(f"{tuple(hu.shape)} on {arguments.device}, {torch.get_num_threads()} threads")
+    print("| Pose | Renderer | ms | Times ours | Largest error, as a share of the peak |\n|---|---|---|---|---|")
+    for pose, rotation_deg in POSES.items():
+        geometry = Geometry.from_view((np.array(hu.shape) - 1) / 2 * spacing, rotation_deg=rotation_deg)
+        rays = (points[::13, ::13].flatten(0, 1) for points in drr_peers.ray_ends(geometry))
+        exact = drr_peers.reference(hu, affine.numpy(), *rays)
+        jobs = {"ours": partial(render, volume, affine, geometry)}
+        for name in arguments.peers:
+            if name != "itk_siddon" or not any(rotation_deg[1:]):  # it is set up here for turns about the spine only
+                jobs[name] = getattr(drr_peers, name)(volume, spacing, geometry, rotation_deg[0])
+        seconds = {}
+        for name, job in jobs.items():
+            film = torch.as_tensor(job()).cpu().numpy()
+            seconds[name] = median_seconds(job, arguments.device, 0.3 if arguments.device == "cuda" else 2.0)
+            error = np.abs(film[::13, ::13].ravel() - exact).max() / exact.max()
+            print(
+                f"| {pose} | {name} | {1000 * seconds[name]:.2f} | {seconds[name] / seconds['ours']:.1f} | {error:.0e} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
