@@ -15,6 +15,7 @@ __all__ = ["DepthFusion", "shell_agreement"]
 
 _PAIRS_AT_ONCE = 2**18
 _SURVEY_MM = 4.0
+_SHORT_RAY_MM = 5.0
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,11 @@ class DepthFusion:
             radius_mm, cosine, weight = seen.unbind(1)
             depth = (radius_mm - distance_mm).mul_(cosine).div_(self.band_mm).clamp_(-1, 1)
             weight = (1 - depth.square()).add_(depth.clamp(min=0), alpha=self.passing_weight).mul_(weight)
-            votes.append(((weight * depth).sum(0) - against) / (weight.sum(0) + against))
+            evidence = weight.sum(0)
+            # Short rays lie closer together on the surface, so they count for more in placing it.
+            weight.div_(radius_mm.square().add_(_SHORT_RAY_MM**2))
+            mean_depth = (weight * depth).sum(0) / weight.sum(0).clamp(min=1e-20)
+            votes.append((mean_depth * evidence - against) / (evidence + against))
         return torch.cat(votes) * self.band_mm
 
 
