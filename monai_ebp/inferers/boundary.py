@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -36,7 +37,7 @@ CACHE_KEY = "ebp_cache"
 def _reach(shells: Shells, image: Field) -> VoxelGrid:
     """Return the voxels of the image that the shells enclose."""
     ends = shells.ending_points().flatten(0, 2) if len(shells) else image.grid.corners_world()[:1]
-    return image.grid[image.grid.window(torch.stack(ends.aminmax(dim=0)), 4.0)]
+    return image.grid[image.grid.window(ends, 4.0)]
 
 
 class ShellInferer(Inferer):
@@ -166,7 +167,8 @@ class PivotGridInferer(ShellInferer):
 
     Args:
         spacing_mm: the lattice's spacing.
-        most_pivots: widens the lattice until it has no more pivots than this; None for no limit.
+        most_pivots: widens the lattice until it has no more pivots than this; None for no limit. Shells then get
+            the extra steps that they need to reach across the wider gaps, which would be holes in the surface.
         radius_mm: the spheres' radius.
         iteration: how the shells move.
     """
@@ -188,6 +190,10 @@ class PivotGridInferer(ShellInferer):
             raise InputError("the paper's method needs a box and the name of the one organ in it")
         pivots = grid_pivots(prompt.box, self.spacing_mm, self.most_pivots).to(image.values.device)
         spheres = Shells.spheres(pivots, self.radius_mm, network.grid)
-        shells, steps_mm = self.iteration(network, image, spheres, list(network.organs).index(names[0]), prompt.box)
+        iteration = self.iteration
+        if len(pivots) < len(grid_pivots(prompt.box, self.spacing_mm)):
+            gap_mm = (1000 * prompt.box.voxel_ml * math.prod(prompt.box.shape) / len(pivots)) ** (1 / 3)
+            iteration = replace(iteration, steps=max(iteration.steps, math.ceil(1.25 * gap_mm / network.step_mm)))
+        shells, steps_mm = iteration(network, image, spheres, list(network.organs).index(names[0]), prompt.box)
         region = image.grid[image.grid.window(prompt.box.corners_world())]
         return OrganShells(names[0], network.organs[names[0]], shells, steps_mm, region, prompt)

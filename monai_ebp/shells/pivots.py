@@ -22,7 +22,8 @@ def grid_pivots(box: VoxelGrid, spacing_mm: float | Sequence[float], most: int |
         points = points[box.contains(points)]
         if most is None or len(points) <= most:
             break
-    return points
+    # A thin, oblique box can lie wholly between the lattice's points.
+    return points if len(points) else box.corners_world().mean(0, keepdim=True).float()
 
 
 def inner_pivots(distance: Field, most: int) -> Tensor:
