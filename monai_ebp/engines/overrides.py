@@ -42,7 +42,7 @@ def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, A
         if key in _WORKFLOW_ARGUMENTS or key.startswith("_meta_"):
             continue
         parent, name = ReferenceResolver.split_id(key.removeprefix("+"), last=True)
-        known = _settable(config.get(parent))
+        known = _settable(config, parent)
         if known is not None and name not in known:
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"did you mean {close[0]}?" if close else f"choose from {', '.join(known)}"
@@ -52,13 +52,15 @@ def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, A
         config[key.removeprefix("+")] = value
 
 
-def _settable(section: Any) -> list[str] | None:
+def _settable(config: ConfigParser, section_id: str) -> list[str] | None:
     """The names that mean something in one section of a config; None if any name may."""
+    section = config.get(section_id)
     if not isinstance(section, dict):
         return None
     if not ConfigComponent.is_instantiable(section):
         return list(section)
-    target = pydoc.locate(section["_target_"])
+    path = section["_target_"]
+    target = pydoc.locate(str(config.get(path[1:]) if path.startswith("@") else path))
     if not callable(target):
         return None
     parameters = inspect.signature(target).parameters

@@ -146,6 +146,8 @@ class ObjectiveTrainer(Trainer):
     def _restore(self) -> None:
         saved = gather([self.folder.load()] if rank() == 0 else [])[0]  # other machines may not see the folder
         if saved is not None:
+            if saved.get("optimizer_class") not in (None, type(self.optimizer).__name__):
+                raise InputError(f"{self.folder.path}: holds a run with another optimizer; choose another output_dir")
             self.objective.load_state_dict(saved["objective"])
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["optimizer"]})
             self._steps, self.seconds = saved["steps"], saved["seconds"]
@@ -209,5 +211,5 @@ class ObjectiveTrainer(Trainer):
     def _save(self) -> None:
         if rank() == 0:
             moments = self.optimizer.state_dict()["state"]
-            counts = {"steps": self._steps, "seconds": self.seconds}
-            self.folder.save({"objective": self.objective.state_dict(), "optimizer": moments, **counts})
+            run = {"steps": self._steps, "seconds": self.seconds, "optimizer_class": type(self.optimizer).__name__}
+            self.folder.save({"objective": self.objective.state_dict(), "optimizer": moments, **run})

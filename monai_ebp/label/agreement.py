@@ -1,0 +1,57 @@
+"""Ranking scans by how well their shells agree."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import math
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from monai_ebp.data.writing import write_files
+from monai_ebp.errors import InputError
+from monai_ebp.label.models import OrganModel, file_version
+
+__all__ = ["AgreementScores"]
+
+logger = logging.getLogger(__name__)
+
+
+class AgreementScores:
+    """Each scan's lowest confidence over the organs found in it, remembered until the scan or the weights change.
+
+    Args:
+        model: the weights in service.
+        folder: holds a small file for each score, so that several processes can score at once.
+    """
+
+    def __init__(self, model: OrganModel, folder: Path) -> None:
+        self.model = model
+        self.folder = folder
+
+    def score(self, images: Mapping[str, str], seconds: float = math.inf) -> dict[str, float | None]:
+        """Score ``{name: path}``, leaving out files that are not CT. A scan without organs scores None.
+
+        After `seconds`, once there is a scan to return, those that have no stored score are left out too.
+        """
+        deadline = time.monotonic() + seconds
+        scores: dict[str, float | None] = {}
+        for name, image in images.items():
+            versions = f"{file_version(image)} {file_version(self.model.checkpoint)}"
+            path = self.folder / f"{hashlib.sha256(versions.encode(errors='replace')).hexdigest()}.json"
+            if not path.exists() and (not scores or time.monotonic() < deadline):
+                write_files({path: {"format_version": 1, **self._measure(image)}})
+            if path.exists() and "error" not in (stored := json.loads(path.read_bytes())):
+                scores[name] = stored["agreement"]
+        return scores
+
+    def _measure(self, image: str) -> dict[str, float | str | None]:
+        self.model.part("network_def")  # unusable weights are no fault of the scan's
+        try:
+            structures = self.model.run({"image": image})["result"]["structures"]
+        except InputError as error:
+            logger.warning("Not offered for labelling: %s", error)
+            return {"error": str(error)}
+        return {"agreement": min((each["confidence"] for each in structures.values() if each["found"]), default=None)}
