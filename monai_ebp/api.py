@@ -125,7 +125,8 @@ def inference_config(bundle: str, checkpoint: PathLike | None = None, **settings
     A setting of `None` keeps the config's own value. Give paths as `Path`, since MONAI evaluates some strings.
     """
     root = BUNDLES / bundle
-    config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
+    # The configs name classes by full path, so MONAI's slow scan of its modules for short names is left out.
+    config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"), excludes="monai")
     config["bundle_root"] = root
     for key, value in settings.items():
         if isinstance(value, str) and value.startswith(("$", "@", "%")):
