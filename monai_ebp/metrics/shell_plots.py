@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,7 @@ class ShellPlots:
         along_mm = torch.arange(
             0, float(distance.grid.corners_world().sub(start).norm(dim=1).max()), self.stride_mm / 8
         )
-        curves = {}
+        curves: dict[str, Curve] = {}
         for name, direction in _WALKS.items():
             line = start + along_mm[:, None] * torch.tensor(direction)
             outside = (distance.sample(line) <= 0) & image.grid.contains(line)
@@ -103,7 +104,7 @@ class ShellPlots:
                 shells, _ = self._grow(
                     image, start + stops_mm[:, None] * torch.tensor(direction), organ, self.walk_iterations
                 )
-                pairs = np.arange(len(shells) - 1)[:, None] + [0, 1]
+                pairs = np.array(list(pairwise(range(len(shells)))))
                 curves[name] = (stops_mm[1:] - exit_mm).numpy(), shell_dice(shells, pairs)
         return curves
 

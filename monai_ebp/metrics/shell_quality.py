@@ -46,7 +46,7 @@ class _ShellMetric(Metric, Cumulative):
     def measure(self, organ: OrganShells) -> float | None:
         raise NotImplementedError
 
-    def __call__(self, organs: Sequence[OrganShells]) -> torch.Tensor:  # type: ignore[override]
+    def __call__(self, organs: Sequence[OrganShells]) -> torch.Tensor:
         """Return and keep a value for each organ of one scan; NaN for an organ with too few shells."""
         values = torch.tensor([torch.nan if value is None else value for value in map(self.measure, organs)])
         self.extend(values)

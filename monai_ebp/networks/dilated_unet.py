@@ -14,12 +14,10 @@ class _ResidualBlock(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.convolutions = nn.Sequential()
-        for _ in range(3):
-            convolution = nn.Conv2d(width, width, kernel_size=3, padding=2, dilation=2, groups=2)
-            self.convolutions.extend([nn.ReLU(), convolution])
-        for layer in self.convolutions[1:-1:2]:  # the last keeps torch's smaller weights: blocks start near identity
+        layers = [nn.Conv2d(width, width, kernel_size=3, padding=2, dilation=2, groups=2) for _ in range(3)]
+        for layer in layers[:-1]:  # the last keeps torch's smaller weights, so that blocks start near the identity
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        self.convolutions = nn.Sequential(*(part for layer in layers for part in (nn.ReLU(), layer)))
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return features + self.convolutions(features)
