@@ -24,14 +24,20 @@ _WORKFLOW_ARGUMENTS = {*inspect.signature(ConfigWorkflow).parameters}
 def guard() -> None:
     """The first line of a config's ``initialize``: checks the overrides of the run that is starting.
 
-    Under ``python -m monai.bundle`` it also makes an `InputError` end the process with its message alone.
+    It lets None replace a number, as in ``--fold None``, which MONAI would drop. Under ``python -m monai.bundle`` it
+    also makes an `InputError` end the process with its message alone.
     """
     if getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__":
         sys.excepthook = print_uncaught
     # MONAI merges the overrides into the config and keeps no record of them, so they are read from its call.
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code is create_workflow.__code__:
-            check_overrides(frame.f_locals["config_file"], frame.f_locals["_args"])
+            call = frame.f_locals
+            check_overrides(call["config_file"], {**call["kwargs"], **call["_args"]})
+            config = call["workflow_"].parser
+            for key, value in call["kwargs"].items():
+                if value is None and isinstance(config.get(key), int | float):
+                    config[key] = None
             return
 
 

@@ -68,7 +68,7 @@ class FineTuning:
             checkpoint=self.model.checkpoint,
             epochs=settings.pop("max_epochs"),
             **settings,
-            **{"train#dataset#data#fold": "$None", "validate#dataset#data": []},
+            fold=None,
             **{f"network_def#{key}": value for key, value in sizes.items()},
         )
         trainer = workflow.trainer

@@ -7,9 +7,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
+from monai_ebp.data.dataset_json import organ_key
 from monai_ebp.data.writing import atomic_path
 from monai_ebp.errors import InputError
 
@@ -72,7 +74,8 @@ def load_network(path: str | PathLike[str], bundle: str) -> nn.Module:
 def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
     """Start `network` from a checkpoint of the same class whose settings, such as its organs, may differ.
 
-    A tensor of another size takes the leading block that both have.
+    What was learnt for an organ goes to the organ of the same name. A tensor of another size takes the leading block
+    that both have.
 
     Returns:
         The fraction of the network's values that came from the checkpoint.
@@ -81,12 +84,30 @@ def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
     if type(source) is not type(network):
         raise InputError(f"{path}: a checkpoint for {type(source).__name__}, not for {type(network).__name__}")
     stored, own = source.state_dict(), network.state_dict()
+    organs, stored_organs = ([organ_key(name) for name in getattr(each, "organs", ())] for each in (network, source))
+    shared = [(organs.index(name), stored_organs.index(name)) for name in organs if name in stored_organs]
+    organ_axes = _organ_axes(source) if organs else set()
     copied = 0
     for name, value in own.items():
-        if name in stored and stored[name].ndim == value.ndim:
-            block = tuple(slice(min(sizes)) for sizes in zip(value.shape, stored[name].shape, strict=True))
-            copied += value[block].copy_(stored[name][block]).numel()
+        if name not in stored or stored[name].ndim != value.ndim:
+            continue
+        targets, sources = [], []
+        for axis, sizes in enumerate(zip(value.shape, stored[name].shape, strict=True)):
+            by_name = shared if (name, axis) in organ_axes else []
+            starts = (sizes[0] - len(organs), sizes[1] - len(stored_organs)) if (name, axis) in organ_axes else sizes
+            targets.append([*range(min(starts)), *(starts[0] + index for index, _ in by_name)])
+            sources.append([*range(min(starts)), *(starts[1] + index for _, index in by_name)])
+        block = stored[name][np.ix_(*sources)]
+        value[np.ix_(*targets)] = block.to(value)
+        copied += block.numel()
     return copied / sum(value.numel() for value in own.values())
+
+
+def _organ_axes(network: Any) -> set[tuple[str, int]]:
+    """The (tensor, axis) pairs that end in one entry for each organ: those that grow when an organ is added."""
+    larger = type(network)(**{**network.settings, "organs": {**network.organs, "": 0}}).state_dict()
+    shapes = {name: zip(value.shape, larger[name].shape, strict=True) for name, value in network.state_dict().items()}
+    return {(name, axis) for name, sizes in shapes.items() for axis, (old, new) in enumerate(sizes) if old != new}
 
 
 def _network_class(class_path: str) -> Any:

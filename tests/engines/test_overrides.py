@@ -3,7 +3,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from monai.bundle import run
+from monai.bundle import create_workflow, run
 
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
@@ -33,6 +33,11 @@ def test_real_settings_pass(config, tmp_path):
     run(**config, **{"output_dir": "there", "pivots": 5, "train#epochs": 2, "train::layer::bias": False})
     assert (tmp_path / "there").is_dir()
     assert sys.excepthook is hook
+
+
+def test_none_replaces_a_number_and_leaves_other_defaults(config):
+    parsed = create_workflow(**config, pivots=None, output_dir=None).parser.get_parsed_content
+    assert (parsed("pivots"), parsed("output_dir")) == (None, "out")
 
 
 @pytest.mark.parametrize(

@@ -29,17 +29,27 @@ def test_a_checkpoint_rebuilds_its_network(saved):
 
 def test_half_precision_spares_buffers_that_would_overflow(saved):
     original, path = saved
-    next(buffer for name, buffer in original.named_buffers() if "var" in name).fill_(1e6)
     save_network(original, path, half=True)
-    assert torch.float16 in {value.dtype for value in torch.load(path)["model"].values()}
+    assert {value.dtype for value in torch.load(path)["model"].values()} == {torch.float16}
     torch.testing.assert_close(load_network(path, "ebp_organs").state_dict(), original.state_dict(), atol=1e-3, rtol=0)
+    original.register_buffer("variance", torch.tensor(1e6))
+    save_network(original, path, half=True)
+    assert torch.load(path)["model"]["variance"] == 1e6
 
 
-def test_fine_tuning_for_more_organs_keeps_what_the_known_ones_learnt(saved):
+@pytest.mark.parametrize(
+    ("organs", "kept", "source"),
+    [(["$spleen", "@liver", "pancreas"], [0, 1], [0, 1]), (["pancreas", "$Spleen"], [1], [0]), (["@liver"], [0], [1])],
+)
+def test_fine_tuning_keeps_what_each_known_organ_learnt(saved, organs, kept, source):
     original, path = saved
-    grown, images = network("$spleen", "@liver", "pancreas"), torch.rand(1, 16, 16, 16)
-    assert 0.9 < load_matching(grown, path) < 1
-    torch.testing.assert_close(grown(images)[:, :2], original(images))
+    tuned, images = network(*organs), torch.rand(1, 16, 16, 16)
+    assert load_matching(tuned, path) > 0.9
+    torch.testing.assert_close(tuned(images)[:, kept], original(images)[:, source])
+
+
+def test_fine_tuning_for_an_unknown_organ_takes_all_but_its_own_part(saved):
+    assert 0.9 < load_matching(network("pancreas"), saved[1]) < 1
 
 
 @pytest.mark.parametrize(
