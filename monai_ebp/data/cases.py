@@ -45,6 +45,7 @@ def find_cases(
     for path in as_paths(dataset_dir):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
+        path = path.parent if path.name.upper() == "DICOMDIR" and path.is_file() else path
         found = [path]
         if (path / "imagesTr").is_dir() or (path / "imagesTs").is_dir():
             found = find_images(path / "imagesTs", kind) or find_images(path / "imagesTr", kind)

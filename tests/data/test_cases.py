@@ -38,6 +38,7 @@ def test_a_dicom_folder_is_one_ct_but_many_films(tmp_path):
     make(tmp_path, "DICOMDIR", "1.2.840/IM1", "1.2.840/IM2", content=DICOM)
     make(tmp_path, "film.PNG")
     assert listed(tmp_path) == {"1.2.840": "1.2.840"}
+    assert find_cases(tmp_path / "DICOMDIR") == find_cases(tmp_path)
     assert listed(tmp_path / "1.2.840") == {"1.2.840": "."}
     assert listed(tmp_path, "xray") == {"IM1": "1.2.840/IM1", "IM2": "1.2.840/IM2", "film": "film.PNG"}
 

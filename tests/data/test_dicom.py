@@ -9,7 +9,8 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 from scipy.spatial.transform import Rotation
 
-from monai_ebp.data.volumes import read_ct
+from monai_ebp.data.volumes import empty_label, read_ct
+from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
 
 HU = np.random.default_rng(0).integers(-1024, 800, (40, 36, 6)).astype(np.int16)
@@ -83,6 +84,8 @@ def test_gantry_tilt_gives_a_sheared_affine(tmp_path, write_dicom):
     tilted[:3, :2] = Rotation.from_euler("x", 15, degrees=True).as_matrix() @ AFFINE[:3, :2]
     write_dicom(tmp_path, HU, tilted)
     assert_scan(read_ct(tmp_path), affine=tilted)
+    write_files({tmp_path / "seg.nii": empty_label(read_ct(tmp_path))})
+    assert SimpleITK.ReadImage(tmp_path / "seg.nii").GetOrigin() == (-30, 20, 100)  # ITK refuses a lone sheared sform
 
 
 def test_scouts_reports_copies_and_litter_are_passed_over(tmp_path, write_dicom):
