@@ -29,7 +29,7 @@ class ShellIteration:
         consistency_mm: the standard deviation of that jitter.
     """
 
-    steps: int = 3
+    steps: int = 2
     converged_mm: float = 0.2
     collapsed_mm: float = 0.5
     consistency_samples: int = 0

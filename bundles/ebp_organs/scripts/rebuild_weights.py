@@ -13,17 +13,19 @@ from typing import Any
 
 import torch
 from monai.bundle import run
+from monai.transforms import SpatialCrop
 
 from monai_ebp.benchmark.paint import paint_dataset
 from monai_ebp.data.tasks import task_cases, task_labels
-from monai_ebp.data.volumes import read_label
+from monai_ebp.data.volumes import empty_label, read_ct, read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
-DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.6, "painted": 0.1}
+DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.45, "upper chest": 0.12, "painted": 0.17}
+CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 6000}
 GPU_BATCH = {"cases_per_step": 6, "shells_per_case": 20, "patch": [80, 64, 64], "epoch_length": 500, "cache_mb": 20_000}
-LEAST_CONFIDENCE = 0.85
+LEAST_CONFIDENCE = 0.935
 """An organ on which the shells agree less than this stays unlabelled."""
 
 
@@ -48,6 +50,15 @@ def model_label(case: dict[str, Any], organs: dict[str, int], found: Path, folde
     return {"label": str(path), "organs": [name for name in organs if name in case["labels"] or name not in doubtful]}
 
 
+def upper_chest(case: dict[str, Any], organs: dict[str, int], folder: Path) -> dict[str, Any]:
+    """Write the part of an RAS chest scan that holds the upper third of its lungs, where none of the organs can be."""
+    lowest = int(read_label(case["label"]).as_tensor()[0].nonzero()[:, 2].float().quantile(0.67))
+    scan = SpatialCrop(roi_slices=[slice(None), slice(None), slice(lowest, None)])(read_ct(case["image"]))
+    image, label = (folder / f"{case['case']}_{part}.nii.gz" for part in ("upper", "empty"))
+    write_files({image: scan, label: empty_label(scan)})
+    return {"image": str(image), "label": str(label), "organs": list(organs), "weight": DRAW_WEIGHTS["upper chest"]}
+
+
 def assemble(roots: dict[str, Path], held_out: list[str], teacher: Path | None, folder: Path) -> list[str]:
     """Write the ``dataset.json`` of one round, and return the roots to train on."""
     organs = task_labels(roots["abdomen"])
@@ -66,6 +77,8 @@ def assemble(roots: dict[str, Path], held_out: list[str], teacher: Path | None, 
             for case in cases
             if not case["case"].startswith(tuple(held_out))
         ]
+        if name == "chest":
+            entries += [upper_chest(case, organs, folder / name) for case in cases]
         labels = {value: organ for organ, value in (organs if relabel else cases[0]["labels"]).items()}
         write_files({folder / name / "dataset.json": {"labels": {0: "background", **labels}, "training": entries}})
     return [str(folder / name) for name in sets]
@@ -83,7 +96,7 @@ def main() -> None:
 
     roots = {name: data / name for name in ("abdomen", "liver", "chest")} | {"painted": work / "painted"}
     if not (roots["painted"] / "dataset.json").exists():
-        paint_dataset(data / "shapes" / "btcv", roots["painted"], copies=4, extremities=12, workers=16)
+        paint_dataset(data / "shapes" / "btcv", roots["painted"], copies=2, extremities=8)
     teacher = None
     for index, minutes in enumerate(arguments.minutes):
         folder = work / f"round{index}"
@@ -97,7 +110,7 @@ def main() -> None:
                 epochs=10_000,
                 seed=index,
                 fold="$None",
-                **(GPU_BATCH if torch.cuda.is_available() else {"cache_mb": 6000}),
+                **(GPU_BATCH if torch.cuda.is_available() else CPU_BATCH),
             )
             save_network(load_network(folder / "model.pt", "ebp_organs"), folder / "finished.pt", half=True)
         teacher = folder / "finished.pt"
