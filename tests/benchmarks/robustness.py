@@ -136,7 +136,7 @@ def main():
     parser.add_argument("dataset_dir", type=Path)
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--split", choices=("evaluation", "validation"), default="evaluation")
-    parser.add_argument("--clicks", type=int, default=8, help="for each organ, drawn evenly from 5 mm or more inside")
+    parser.add_argument("--clicks", type=int, default=6, help="for each organ, drawn evenly from 5 mm or more inside")
     parser.add_argument("--csv", type=Path, help="write a row for each mask")
     given = parser.parse_args()
     torch.manual_seed(0)

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
 
@@ -199,9 +200,8 @@ class Bench:
         for network in filter(None, (trainer.network, trainer.network.locator)):
             network.register_forward_pre_hook(keep)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, tick)
-        sys.stdout, stdout = sys.stderr, sys.stdout  # keeps the trainer's lines out of the table
-        trainer.run()
-        sys.stdout = stdout
+        with redirect_stdout(None):  # keeps the trainer's lines out of the table
+            trainer.run()
         whole, alone = np.diff(clock[1:]).mean(), median_seconds(passes, 3.0)
         note = f"a step takes {whole / alone:.2f} times as long as the passes"
         row(f"Training step, {name} / forward and backward", "", whole, alone, 0.8, note)
