@@ -67,7 +67,7 @@ def open_itk_file(path: Path, image_io: str) -> StoredVolume:
 def _nrrd_unit_mm(path: Path) -> float:
     """ITK takes any NRRD to be in millimetres, and one that names no space to be in LPS."""
     with path.open("rb") as file:
-        header = b"".join(itertools.takewhile(lambda line: not line.isspace(), file)).decode("latin-1")
+        header = b"".join(itertools.takewhile(lambda line: line not in (b"\n", b"\r\n"), file)).decode("latin-1")
     if not re.search(r"^space:", header, re.MULTILINE):
         raise InputError(f"{path}: its header names no space, so left and right are unknown; set its orientation")
     unit = re.search(r'^space units: *"(m|cm|um)"', header, re.MULTILINE)
