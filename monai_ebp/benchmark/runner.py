@@ -151,7 +151,7 @@ def _score(
     item = evaluator.process(item)
     seconds += perf_counter() - started
 
-    starts = [replace(organ, surface=organ.start) for organ in item.get("shells", ())]
+    starts = [replace(organ, surface=organ.coarse) for organ in item.get("shells", ())]
     coarse = MakeLabelMap()(starts, image)[0] if getattr(evaluator.network, "locator", None) is not None else None
     rows = []
     for name, mask in labelled_organs(truth, organs).items():

@@ -38,11 +38,13 @@ class SurfaceStart:
 
     Args:
         sphere_share: how often shells start as spheres.
+        partial_share: how often they stop short of the far surface, as when only part of an organ was found.
         steps: the most steps that shells take from the surface.
         sphere_steps: the most that they take from spheres.
     """
 
-    sphere_share: float = 0.06
+    sphere_share: float = 0.05
+    partial_share: float = 0.1
     steps: int = 3
     sphere_steps: int = 8
 
@@ -53,6 +55,8 @@ class SurfaceStart:
         if chance(self.sphere_share):
             return Episode(case, organ, Shells.spheres(pivots, uniform(2, 8), grid), self.sphere_steps)
         radii = Shells.on_surface(pivots, case.distances[organ], grid).radii_mm
+        if chance(self.partial_share):
+            radii = radii.minimum(8 + 50 * torch.rand(count, 1, 1, device=device))
         broad, fine = (smooth_noise(count, knots, radii.shape[1:], device) for knots in ((4, 7), (9, 15)))
         size_mm, bias_mm, rare = torch.randn(3, count, 1, 1, device=device)
         noise = (broad + 0.6 * fine) * (0.8 + 0.5 * size_mm).exp() + bias_mm + 1.5 * rare.abs() * broad**3

@@ -40,6 +40,28 @@ def _reach(shells: Shells, image: Field) -> VoxelGrid:
     return image.grid[image.grid.window(ends, 4.0)]
 
 
+def _volume_ml(surface: Field) -> float:
+    return int((surface.values > 0).sum()) * surface.grid.voxel_ml
+
+
+def _escaped_share(shells: Shells, start: Field, bounds: VoxelGrid) -> float:
+    """Return the share of the rays that end within ``bounds`` and more than 6 mm outside ``start``."""
+    ends = shells.ending_points()[:, ::2, ::2]
+    return float(((start.sample(ends) < -6) & bounds.contains(ends)).float().mean())
+
+
+def _fused_mask(shells: Shells, image: Field, start: Field | None = None, keep: Field | None = None) -> Field:
+    """Return a quick, rough mask of the shells, joined to the inside of ``keep``."""
+    corners = [grid.corners_world() for grid in (_reach(shells, image), *([keep.grid] if keep else []))]
+    region = VoxelGrid.covering(torch.cat(corners), 3.0)
+    region = region[region.window(image.grid.corners_world(), -1.5)]
+    fused = DepthFusion(doubt=0.01)(shells, region, start)
+    mask = fused.values > 0
+    if keep is not None:
+        mask |= keep.sample(region.points_world(mask.device)) > 0
+    return fused.holding(mask)
+
+
 class ShellInferer(Inferer):
     """Reads a scan's prompts and answers each. Subclasses say where the shells start."""
 
@@ -76,20 +98,19 @@ class ElasticBoundaryInferer(ShellInferer):
     Args:
         pivots: the most shells for an organ of 200 ml. The number follows the organ's diameter.
         iteration: how shells move from a surface.
-        rounds: how often they do so. Each later round starts afresh on the fused surface of the one before.
         growth: how they move from a sphere.
-        growth_rounds: the most extra rounds for a surface that has grown from a sphere.
+        rounds: the most rounds of shells. One is enough on the locator's surface. If a prompted organ was missed, or
+            its shells end far outside what was found, they are fused and start afresh until it stops growing.
     """
 
     def __init__(
         self,
         pivots: int = 32,
         iteration: ShellIteration | None = None,
-        rounds: int = 1,
         growth: ShellIteration | None = None,
-        growth_rounds: int = 6,
+        rounds: int = 20,
     ) -> None:
-        self.pivots, self.rounds, self.growth_rounds = pivots, rounds, growth_rounds
+        self.pivots, self.rounds = pivots, rounds
         self.iteration, self.growth = iteration or ShellIteration(), growth or ShellIteration(steps=8)
 
     def answer(self, network: BoundaryNet, image: Field, coarse: CoarseMap | None, prompt: Prompt) -> OrganShells:
@@ -98,68 +119,39 @@ class ElasticBoundaryInferer(ShellInferer):
             raise InputError("these weights are the paper's model, which has no locator; add the paper's overlay")
         names = list(network.organs)
         organ = coarse.likeliest_organ(prompt) if prompt.organ is None else names.index(prompt.organ)
-        device, bounds = image.values.device, prompt.box or image.grid
-        start = coarse.surface(organ, prompt, image.grid)
+        bounds, clicks = prompt.box or image.grid, prompt.foreground_world
+        start = located = coarse.surface(organ, prompt, image.grid)
 
-        seeds = prompt.foreground_world.to(device)
-        if start is not None:
-            seeds = seeds[(start.sample(seeds) < -3) | ~start.grid.contains(seeds)]
+        seeds = clicks.to(image.values.device)
+        if located is not None:
+            seeds = seeds[(located.sample(seeds) < -3) | ~located.grid.contains(seeds)]
         elif prompt.box is not None and not len(seeds):
             seeds = prompt.box.corners_world().mean(0, keepdim=True).to(seeds)
-        if len(seeds):
-            start = self._grow(network, image, organ, bounds, seeds, start, prompt.foreground_world)
+        shells, steps_mm = self.growth(network, image, Shells.spheres(seeds, 3.0, network.grid), organ, bounds)
+        growing = len(shells) > 0
+        if growing:
+            start = start_surface(_fused_mask(shells, image, keep=located), clicks) or located
 
-        shells, steps_mm = Shells.spheres(seeds[:0], 0, network.grid), torch.zeros(0, 0)
+        prompted = prompt.box is not None or len(clicks) > 0
         for remaining in reversed(range(self.rounds)):
-            if start is not None:
-                shells, steps_mm = self.refine(network, image, start, network.grid, organ, bounds)
-                if remaining and len(shells):
-                    start = start_surface(self._fused_mask(shells, image, start), prompt.foreground_world)
-        name = names[organ]
-        return OrganShells(name, network.organs[name], shells, steps_mm, _reach(shells, image), prompt, start)
+            if start is None:
+                break
+            shells, steps_mm = self.refine(network, image, start, network.grid, organ, bounds)
+            growing = len(shells) > 0 and (growing or (prompted and _escaped_share(shells, start, bounds) > 0.04))
+            wider = start_surface(_fused_mask(shells, image, start), clicks) if growing and remaining else None
+            if wider is None or _volume_ml(wider) < 1.015 * _volume_ml(start):
+                break
+            start = wider
+        name, region = names[organ], _reach(shells, image)
+        return OrganShells(name, network.organs[name], shells, steps_mm, region, prompt, start, coarse=located)
 
     def refine(
         self, model: StepModel, image: Field, start: Field, grid: DirectionGrid, organ: int, bounds: VoxelGrid
     ) -> tuple[Shells, Tensor]:
         """Spread shells over the signed-distance field ``start`` and let them settle."""
-        diameter = (int((start.values > 0).sum()) * start.grid.voxel_ml / 200) ** (1 / 3)
+        diameter = (_volume_ml(start) / 200) ** (1 / 3)
         pivots = inner_pivots(start, round(self.pivots * min(max(diameter, 0.5), 2.5)))
         return self.iteration(model, image, Shells.on_surface(pivots, start, grid), organ, bounds)
-
-    @staticmethod
-    def _fused_mask(shells: Shells, image: Field, start: Field | None, keep: Field | None = None) -> Field:
-        corners = [field.corners_world() for field in (_reach(shells, image), *([keep.grid] if keep else []))]
-        region = VoxelGrid.covering(torch.cat(corners), 3.0)
-        region = region[region.window(image.grid.corners_world(), -1.5)]
-        fused = DepthFusion()(shells, region, start)
-        mask = fused.values > 0
-        if keep is not None:
-            mask |= keep.sample(region.points_world(mask.device)) > 0
-        return fused.holding(mask)
-
-    def _grow(
-        self,
-        network: BoundaryNet,
-        image: Field,
-        organ: int,
-        bounds: VoxelGrid,
-        seeds: Tensor,
-        found: Field | None,
-        clicks: Tensor,
-    ) -> Field | None:
-        """Add to ``found`` what shells reach from spheres at the seeds, moving the pivots on until it stops growing."""
-        shells, _ = self.growth(network, image, Shells.spheres(seeds, 3.0, network.grid), organ, bounds)
-        surface, voxels = None, 0
-        for remaining in reversed(range(self.growth_rounds + 1)):
-            if not len(shells):
-                return found
-            mask = self._fused_mask(shells, image, surface, found)
-            surface = start_surface(mask, clicks)
-            before, voxels = voxels, int(mask.values.sum())
-            if surface is None or voxels < 1.03 * before or not remaining:
-                break
-            shells, _ = self.refine(network, image, surface, network.grid, organ, bounds)
-        return surface or found
 
 
 class PivotGridInferer(ShellInferer):

@@ -44,6 +44,7 @@ class OrganShells:
         prompt: what was asked for.
         start: signed distance to the surface on which the shells started; None if they started as spheres.
         surface: positive inside the organ. Post-processing sets it, and leaves None if nothing is inside.
+        coarse: signed distance to the locator's mask; None if it found nothing.
     """
 
     name: str
@@ -54,3 +55,4 @@ class OrganShells:
     prompt: Prompt = field(default_factory=Prompt)
     start: Field | None = None
     surface: Field | None = None
+    coarse: Field | None = None

@@ -43,7 +43,7 @@ class ScoreOrgansd(Transform):
         image, asked = data["image"], data["result"]["structures"]
         variants: dict[str, MetaTensor] = {"": data["pred"]}
         if self.network.locator is not None:
-            variants["coarse_"], _ = MakeLabelMap()([replace(o, surface=o.start) for o in data["shells"]], image)
+            variants["coarse_"], _ = MakeLabelMap()([replace(o, surface=o.coarse) for o in data["shells"]], image)
         if self.box_inferer is not None and self.reconstruction is not None:
             boxed = AttachTrueBoxesd({name: entry["label"] for name, entry in asked.items()})(data)
             boxed["pred"] = self.box_inferer(boxed["image"][None], self.network)[0]
