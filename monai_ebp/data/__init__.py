@@ -1,0 +1,1 @@
+"""Reading and writing scans, films and data sets."""

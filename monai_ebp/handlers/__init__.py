@@ -1,0 +1,1 @@
+"""Handlers that write results, scores and logs."""

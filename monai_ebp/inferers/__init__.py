@@ -1,0 +1,1 @@
+"""MONAI inferers: shell iteration for CT, and sampling for X-rays."""

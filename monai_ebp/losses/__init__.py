@@ -1,0 +1,1 @@
+"""Losses for shells, the locator and unprojection."""

@@ -1,0 +1,1 @@
+"""The networks of both bundles, their baselines, and checkpoints."""

@@ -1,0 +1,1 @@
+"""The geometry of radiographs: rays, exact line integrals and training pairs."""

@@ -1,0 +1,1 @@
+"""From shells to a surface: depth fusion, and the paper's min-cut, KDE and alpha shape."""

@@ -1,0 +1,1 @@
+"""Synthetic CT painted from label maps, for training and rehearsals."""
