@@ -44,10 +44,10 @@ class Variation:
     source_mm: Sequence[float] = (1200.0, 3000.0)
     front_share: float = 0.1
     shift: float = 0.08
-    rotation_deg: float = 7.0
+    rotation_deg: float = 5.0
     stretch: float = 0.1
-    warp_mm: float = 8.0
-    mirror_share: float = 0.2
+    warp_mm: float = 4.0
+    mirror_share: float = 0.0
     extend: bool = True
 
 

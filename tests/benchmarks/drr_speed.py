@@ -60,9 +60,8 @@ def main():
             film = torch.as_tensor(job()).cpu().numpy()
             seconds[name] = median_seconds(job, arguments.device, 0.3 if arguments.device == "cuda" else 2.0)
             error = np.abs(film[::13, ::13].ravel() - exact).max() / exact.max()
-            print(
-                f"| {pose} | {name} | {1000 * seconds[name]:.2f} | {seconds[name] / seconds['ours']:.1f} | {error:.0e} |"
-            )
+            ratio = seconds[name] / seconds["ours"]
+            print(f"| {pose} | {name} | {1000 * seconds[name]:.2f} | {ratio:.1f} | {error:.0e} |")
 
 
 if __name__ == "__main__":

@@ -50,12 +50,13 @@ def model_row(name: str, result: dict[str, Any]) -> str:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--learning_rate", type=float, default=1e-4, help="of the paper's models")
+    options.add_argument("--optimizer", default="adamw", help="of the paper's models")
     options.add_argument("--schedule", default="constant", help="of the paper's models")
     options.add_argument("--size", type=int, default=64, help="of the paper's models")
     options.add_argument("--width", type=int, default=16, help="of the paper's models")
     arguments = options.parse_args()
     paper = {**default_settings(arguments), "learning_rate": arguments.learning_rate, "schedule": arguments.schedule}
-    paper |= {"size": arguments.size, "network_settings#width": arguments.width}
+    paper |= {"optimizer": arguments.optimizer, "size": arguments.size, "width": arguments.width}
     ours = {**default_settings(arguments), "views": arguments.views, "real_per_step": 2 * arguments.views}
     plans: dict[str, tuple[dict[str, Any], str | None]] = {name: (paper, name) for name in PAPER_MODELS}
     plans["default"] = (ours, None)

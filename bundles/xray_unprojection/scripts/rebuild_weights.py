@@ -63,7 +63,7 @@ def main() -> None:
     run_all({winner: final}, 1)
     network = load_network(final.folder / "model.pt", "xray_unprojection")
     network.settings["volume_error"] = scores[winner]["volume_error"]
-    save_network(network, root / "model.pt", half=True)
+    save_network(network, root / "model.pt")
     report = {"cross_validation": scores, "winner": winner, "held_out": rows[winner]}
     write_files({root / "report.json": {"format_version": 1, **report, "test": evaluate(final, root / "model.pt")}})
     print(f"{root / 'model.pt'}: 90% interval up to {math.expm1(scores[winner]['volume_error']):.1%} above the volume")
