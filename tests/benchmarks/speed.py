@@ -200,7 +200,7 @@ class Bench:
         for network in filter(None, (trainer.network, trainer.network.locator)):
             network.register_forward_pre_hook(keep)
         trainer.add_event_handler(Events.ITERATION_COMPLETED, tick)
-        with redirect_stdout(None):  # keeps the trainer's lines out of the table
+        with redirect_stdout(sys.stderr):  # keeps the trainer's lines out of the table
             trainer.run()
         whole, alone = np.diff(clock[1:]).mean(), median_seconds(passes, 3.0)
         note = f"a step takes {whole / alone:.2f} times as long as the passes"
