@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from monai_ebp.data.itk_files import itk_planes, itk_reader
 from monai_ebp.errors import InputError
 from monai_ebp.projection.film import Film
 
@@ -80,13 +81,11 @@ def _shown_pixels(path: Path, header: Any) -> np.ndarray:
 def _decode(path: Path, header: Any) -> np.ndarray:
     """Stored values. pydicom leaves lossless JPEG, which most archives use, to plug-ins; ITK brings its own."""
     if header.file_meta.TransferSyntaxUID.name.startswith(("JPEG Lossless", "JPEG-LS", "JPEG Extended")):
-        import SimpleITK
-
-        pixels = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(str(path), imageIO="GDCMImageIO"))[0]
-        header.PhotometricInterpretation = "MONOCHROME2"  # ITK has applied the polarity and the rescale
-        for applied in ("RescaleSlope", "RescaleIntercept", "WindowWidth", "VOILUTSequence"):
-            header.pop(applied, None)
-        return np.asarray(pixels)
+        (pixels,) = itk_planes(itk_reader(path, "GDCMImageIO"))
+        header.RescaleSlope, header.RescaleIntercept = 1, 0  # ITK has applied these, and the polarity
+        if header.PhotometricInterpretation == "MONOCHROME1":  # the window is for the values before inversion
+            header.update({"PhotometricInterpretation": "MONOCHROME2", "WindowWidth": None, "VOILUTSequence": []})
+        return pixels
     return np.asarray(header.pixel_array)
 
 

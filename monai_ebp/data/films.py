@@ -53,8 +53,10 @@ def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None) -
         nearest = ndimage.distance_transform_edt(~finite.numpy(), return_distances=False, return_indices=True)
         film = replace(film, stored=film.stored[tuple(torch.from_numpy(nearest))])
     if pixel_mm is not None:
-        sizes = list(pixel_mm) if isinstance(pixel_mm, list | tuple) else [pixel_mm] * 2
-        if len(sizes) != 2 or not all(isinstance(size, int | float) and 0 < size < math.inf for size in sizes):
+        sizes: list[Any] = list(pixel_mm) if isinstance(pixel_mm, list | tuple) else [pixel_mm] * 2
+        if len(sizes) != 2 or not all(
+            isinstance(size, int | float | np.number) and 0 < size < math.inf for size in sizes
+        ):
             raise InputError(f"pixel_mm {pixel_mm!r} is not one or two positive numbers")
         film = replace(film, pixel_mm=(float(sizes[0]), float(sizes[1])), scale_note="pixel_mm, as given")
     if film.pixel_mm is None:

@@ -65,7 +65,7 @@ class DepthUNet(Unprojector):
     def fit(self, films: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         features = self.film_features(films)
         logits = self._mean_logits(features)
-        thinned = (..., *[slice(2, None, 4)] * 3)  # the factors are fitted on their own grid
+        thinned: Any = (..., *[slice(2, None, 4)] * 3)  # the factors are fitted on their own grid
         spread = sampled_likelihood_loss(logits.detach()[thinned], self._factors(features.detach()), targets[thinned])
         return logits, {"spread": spread}
 

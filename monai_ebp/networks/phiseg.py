@@ -127,7 +127,7 @@ class PhiSeg2d3d(Unprojector):
         latents, posteriors = self.posterior(torch.cat([films, self.distillation(targets)], dim=1), True)
         _, priors = self.prior(films, False, latents)
         divergences = [
-            kl_divergence(Normal(*posterior, validate_args=False), Normal(*prior, validate_args=False)).sum()
+            kl_divergence(Normal(*posterior, False), Normal(*prior, False)).sum()  # validating would wait for the GPU
             for posterior, prior in zip(posteriors, priors, strict=True)
         ]
         return self._logits(latents, films), {"divergence": torch.stack(divergences).sum() / targets.numel()}

@@ -83,20 +83,26 @@ def prepare_case(volume_hu: Tensor, target: Tensor, voxel_to_world: Tensor) -> d
     voxel_to_world[:3, 3] -= structure_centre(target / target.max(), voxel_to_world)
     margin = int(_EXTENSION_MM / voxel_to_world[:3, 2].norm())
     slices = torch.arange(-margin, target.shape[2] + margin).clamp(0, target.shape[2] - 1)
-    world_to_voxel, counts = torch.linalg.inv(voxel_to_world), torch.tensor(target.shape, dtype=torch.float64)
-    voxel_to_unit = torch.diag(F.pad(2 / counts, (0, 1), value=1.0))
-    voxel_to_unit[:3, 3] = 1 / counts - 1
     return {  # slices first, so that a run of them is one block of memory
         "hu": volume_hu.permute(2, 0, 1)[slices].contiguous(),
-        "target": target.permute(2, 0, 1)[None].contiguous(),
-        "world_to_voxel": world_to_voxel[[2, 0, 1, 3]].float(),
-        "world_to_unit": (voxel_to_unit @ world_to_voxel)[[1, 0, 2, 3]].float(),  # as `grid_sample` takes points
+        "target": F.pad(target.permute(2, 0, 1), (1,) * 6).contiguous(),
+        "world_to_voxel": torch.linalg.inv(voxel_to_world)[[2, 0, 1, 3]].float(),
         "margin": margin,
     }
 
 
+def _look_up(padded: Tensor, ends_voxel: Tensor, depths: Tensor) -> Tensor:
+    """The nearest voxels at ``depths`` along rays (B, 2, columns, rows, 3); several times faster than `grid_sample`."""
+    offsets = []
+    for axis, (count, stride) in enumerate(zip(padded.shape, padded.stride(), strict=True)):
+        near, far = (ends_voxel[..., axis] + 1.5).chunk(2, dim=1)  # one for the padding, and a half to round
+        offsets.append(torch.addcmul(near, far - near, depths).clamp_(0, count - 1).int().mul_(stride))
+    flat = offsets[0].add_(offsets[1]).add_(offsets[2])
+    return padded.view(-1).index_select(0, flat.view(-1)).view_as(flat)
+
+
 def _draw_lines(variation: Variation, size: int, view: str) -> Tensor:
-    field_mm, source_mm = (float(uniform(*bounds)) for bounds in (variation.field_mm, variation.source_mm))
+    field_mm, source_mm = (float(uniform(low, high)) for low, high in (variation.field_mm, variation.source_mm))
     in_front, mirrored = (torch.rand(2) < torch.tensor([variation.front_share, variation.mirror_share])).tolist()
     geometry = Geometry.from_view(
         size=size,
@@ -131,14 +137,12 @@ def render_pairs(cases: Sequence[Mapping[str, Any]], rays_mm: Tensor, size: int,
         The films (B, 1, columns, rows) in millimetres of water, and the targets (B, 1, depth, columns, rows) of side
         ``size``: the middle half of the same rays, so a target is as deep as its film is wide.
     """
-    depths = (torch.arange(size, device=rays_mm.device)[:, None, None, None] + 0.5) / (2 * size) + 0.25
+    depths = (torch.arange(size, device=rays_mm.device)[:, None, None] + 0.5) / (2 * size) + 0.25
     pooled = F.adaptive_avg_pool2d(rays_mm.flatten(-2).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
     ends_mm = pooled.unflatten(-1, (2, 3)).movedim(-2, 1).contiguous()
     films, targets = [], []
     for case, rays, ends in zip(cases, rays_mm.chunk(len(cases)), ends_mm.chunk(len(cases)), strict=True):
-        near, far = move_points(case["world_to_unit"], ends).chunk(2, dim=1)
-        volumes = case["target"].expand(len(ends), -1, -1, -1, -1)
-        targets.append(F.grid_sample(volumes, torch.addcmul(near, far - near, depths), "nearest", align_corners=False))
+        targets.append(_look_up(case["target"], move_points(case["world_to_voxel"], ends), depths)[:, None])
         rays, margin = move_points(case["world_to_voxel"], rays), case["margin"]
         below, above = (uniform(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
         rays[..., 0] += below

@@ -82,13 +82,11 @@ def _walk_on_cpu(flat: Any, shape: Any, strides: Any, floor: float, rays: Any, m
 def _cuda_kernel() -> Any:
     from numba import cuda
 
-    walk = cuda.jit(device=True)(_walk)
-
     @cuda.jit
     def kernel(flat: Any, shape: Any, strides: Any, floor: float, rays: Any, means: Any) -> None:
-        ray = cuda.grid(1)
+        ray: int = cuda.grid(1)  # type: ignore[call-arg]
         if ray < len(means):
-            means[ray] = walk(flat, shape, strides, floor, rays, ray)
+            means[ray] = _walk(flat, shape, strides, floor, rays, ray)
 
     return kernel
 
@@ -96,7 +94,7 @@ def _cuda_kernel() -> Any:
 def _walk_on_cuda(flat: Tensor, shape: Any, strides: Any, floor: float, rays: Tensor, means: Tensor) -> None:
     from numba import cuda
 
-    with cuda.gpus[flat.device.index]:
+    with torch.cuda.device(flat.device):  # numba joins the context that torch has made current
         stream = cuda.external_stream(torch.cuda.current_stream(flat.device).cuda_stream)
         voxels, lines, out = (cuda.as_cuda_array(tensor, sync=False) for tensor in (flat, rays, means))
         blocks = max(math.ceil(len(means) / _RAYS_PER_CUDA_BLOCK), 128)  # numba warns about smaller grids

@@ -97,7 +97,8 @@ class ReportVolumed(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         mask, result, canvas = data[self.keys[0]], data["unprojection"], data["canvas"]
         film, voxels = canvas.film, int(mask.count_nonzero())
-        entry = {"label": 1, "found": voxels > 0, "volume_ml": None, "interval_ml": None, "sample_std_ml": None}
+        entry: dict[str, Any] = {"label": 1, "found": voxels > 0}
+        entry |= dict.fromkeys(["volume_ml", "interval_ml", "sample_std_ml"])
         notes = []
         if film.pixel_mm is None:
             notes.append(f"The volume is unknown, as {film.scale_note}: give pixel_mm. The mask is in voxels, not mm.")
@@ -107,7 +108,7 @@ class ReportVolumed(MapTransform):
             entry |= {"volume_ml": round(voxels * voxel_ml, 1), "sample_std_ml": round(float(volumes_ml.std(False)), 1)}
             if result.volume_error is None:
                 notes.append("These weights have not been calibrated by cross-validation, so there is no interval.")
-            else:
+            elif voxels:
                 ends = (voxels * voxel_ml * math.exp(side * result.volume_error) for side in (-1, 1))
                 entry["interval_ml"] = [round(end, 1) for end in ends]
         entry["cut_off"] = _touches_edge(result.projection, canvas)
