@@ -39,12 +39,14 @@ class SurfaceStart:
     Args:
         sphere_share: how often shells start as spheres.
         partial_share: how often they stop short of the far surface, as when only part of an organ was found.
+        stray_share: how many of them start just outside the organ, as in a coarse mask's leak, and must collapse.
         steps: the most steps that shells take from the surface.
         sphere_steps: the most that they take from spheres.
     """
 
     sphere_share: float = 0.05
-    partial_share: float = 0.1
+    partial_share: float = 0.08
+    stray_share: float = 0.1
     steps: int = 3
     sphere_steps: int = 8
 
@@ -54,13 +56,19 @@ class SurfaceStart:
         pivots = _draw(case.pivots_world[organ], count).to(device, non_blocking=True)
         if chance(self.sphere_share):
             return Episode(case, organ, Shells.spheres(pivots, uniform(2, 8), grid), self.sphere_steps)
-        radii = Shells.on_surface(pivots, case.distances[organ], grid).radii_mm
+        shells = Shells.on_surface(pivots, case.distances[organ], grid).moved(pivots.new_zeros(()), case.image.grid)
+        radii = shells.radii_mm
         if chance(self.partial_share):
             radii = radii.minimum(8 + 50 * torch.rand(count, 1, 1, device=device))
+        for index in (index for index in range(count) if chance(self.stray_share)):
+            ray = int(uniform(0.15, 0.85) * grid.polar), int(uniform(0, grid.azimuth))
+            pivots[index] += (shells.radii_mm[index][ray] + uniform(4, 18)) * shells.directions[ray]
+            radii[index] = uniform(5, 18)
         broad, fine = (smooth_noise(count, knots, radii.shape[1:], device) for knots in ((4, 7), (9, 15)))
         size_mm, bias_mm, rare = torch.randn(3, count, 1, 1, device=device)
         noise = (broad + 0.6 * fine) * (0.8 + 0.5 * size_mm).exp() + bias_mm + 1.5 * rare.abs() * broad**3
-        return Episode(case, organ, Shells(pivots, (radii + noise).clamp(min=1), grid), int(uniform(2, self.steps + 1)))
+        shells = Shells(pivots, radii, grid).moved(noise.maximum(1 - radii), case.image.grid)
+        return Episode(case, organ, shells, int(uniform(2, self.steps + 1)))
 
 
 @dataclass(frozen=True)

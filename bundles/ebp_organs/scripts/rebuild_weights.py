@@ -27,6 +27,14 @@ CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 6000}
 GPU_BATCH = {"cases_per_step": 6, "shells_per_case": 20, "patch": [80, 64, 64], "epoch_length": 500, "cache_mb": 20_000}
 LEAST_CONFIDENCE = 0.935
 """An organ on which the shells agree less than this stays unlabelled."""
+LEAKING = {
+    "liver_5": "right kidney",
+    "4dlung_113": "spleen",
+    "lidc_0002": "liver",
+    "lidc_0003": "liver",
+    "lungdx_A0002": "liver",
+}
+"""So do these, whose overlays show leaks into the bowel, stomach or heart that self-training would only entrench."""
 
 
 def run_bundle(config: str, **settings: Any) -> None:
@@ -40,6 +48,7 @@ def model_label(case: dict[str, Any], organs: dict[str, int], found: Path, folde
     label = read_label(found / f"{case['case']}_seg.nii.gz")
     report = json.loads((found / f"{case['case']}_report.json").read_text())["structures"]
     doubtful = [name for name, entry in report.items() if entry["found"] and entry["confidence"] < LEAST_CONFIDENCE]
+    doubtful.append(LEAKING.get(case["case"]))
     for name, value in organs.items():
         if name in doubtful or name in case["labels"]:
             label[label == value] = 0
@@ -88,7 +97,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds the MSD-layout roots abdomen, liver and chest, and shapes/btcv")
     parser.add_argument("work", type=Path, help="where everything is written; the result is model.pt")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[2.5, 3, 7], help="GPU time of each round")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[20, 28, 43], help="training time of each round")
     parser.add_argument("--hold-out", nargs="+", default=[], metavar="CASE", help="subjects to keep out of training")
     arguments = parser.parse_args()
     data, work = arguments.data.resolve(), arguments.work.resolve()
