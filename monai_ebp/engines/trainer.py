@@ -41,6 +41,10 @@ OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "muon": ConvolutionMuon,
 }
 
+# An organ that the starting checkpoint lacks has output weights near 0, beside others that took thousands of steps to
+# grow. At the rate that suits the rest of the network it would never be predicted in a short run.
+_NEW_ORGAN_RATE = 0.04
+
 
 class ObjectiveTrainer(Trainer):
     """Minimises the sum of an objective's losses, and resumes if `output_dir` holds an earlier state.
@@ -61,7 +65,7 @@ class ObjectiveTrainer(Trainer):
         weight_decay: AdamW's; 0 gives plain Adam.
         schedule: one of `SCHEDULES`.
         clip_norm: bound on the gradient's norm. A step whose gradient is not finite is skipped, and counted.
-        checkpoint: weights to start from, as far as they fit.
+        checkpoint: weights to start from, as far as they fit. The weights of further organs learn faster.
         validator: run every `val_interval` epochs and at the end, unless it has no cases.
         val_interval: in epochs.
         train_handlers: such as `TrainingLog`.
@@ -112,6 +116,7 @@ class ObjectiveTrainer(Trainer):
         self.val_interval = val_interval
         self.seed = seed
         self._steps = 0
+        self._new_entries: dict[str, torch.Tensor] = {}
         self.seconds = 0.0
         """Time spent on steps so far, by rank 0's clock."""
         self._parameters = [parameter for parameter in objective.parameters() if parameter.requires_grad]
@@ -146,14 +151,18 @@ class ObjectiveTrainer(Trainer):
     def _restore(self) -> None:
         saved = gather([self.folder.load()] if rank() == 0 else [])[0]  # other machines may not see the folder
         if saved is not None:
-            if saved.get("optimizer_class") not in (None, type(self.optimizer).__name__):
+            if saved["optimizer_class"] != type(self.optimizer).__name__:
                 raise InputError(f"{self.folder.path}: holds a run with another optimizer; choose another output_dir")
             self.objective.load_state_dict(saved["objective"])
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["optimizer"]})
             self._steps, self.seconds = saved["steps"], saved["seconds"]
+            self._new_entries = {
+                name: mask.to(self.state.device) for name, mask in saved.get("new_entries", {}).items()
+            }
             announce(f"Resuming {self.folder.path} after step {self._steps}.")
         elif self.checkpoint is not None:
-            announce(f"Starting from {self.checkpoint}: {load_matching(self.network, self.checkpoint):.1%} fits.")
+            share, self._new_entries = load_matching(self.network, self.checkpoint)
+            announce(f"Starting from {self.checkpoint}: {share:.1%} fits.")
         self.stream.step = self._steps
         self.state.epoch = self._steps // self.state.epoch_length
         self.state.iteration = self._steps
@@ -172,7 +181,7 @@ class ObjectiveTrainer(Trainer):
         total.backward()
         skipped = (~nn.utils.clip_grad_norm_(self._parameters, self.clip_norm).isfinite()).float()
         self.optimizer.found_inf = skipped  # type: ignore[attr-defined]  # the fused step reads it on the device
-        self.optimizer.step()
+        self._update_weights()
         output = {name: loss.detach().float() for name, loss in {**losses, "loss": total}.items()}
         for name, value in {**output, "skipped_steps": skipped}.items():
             self._history[name].append(value)
@@ -180,6 +189,16 @@ class ObjectiveTrainer(Trainer):
         if self.progress >= 1:
             self.terminate_epoch()
         return output
+
+    @torch.no_grad()
+    def _update_weights(self) -> None:
+        """Take the optimiser's step, and lengthen it for the weights of new organs."""
+        before = {name: self.network.get_parameter(name).clone() for name in self._new_entries}
+        self.optimizer.step()
+        extra = max(0.0, _NEW_ORGAN_RATE / self.learning_rate - 1)
+        for name, mask in self._new_entries.items():
+            weights = self.network.get_parameter(name)
+            weights.addcmul_(weights - before[name], mask.to(weights), value=extra)
 
     def _tick(self) -> None:
         now = perf_counter()
@@ -212,4 +231,11 @@ class ObjectiveTrainer(Trainer):
         if rank() == 0:
             moments = self.optimizer.state_dict()["state"]
             run = {"steps": self._steps, "seconds": self.seconds, "optimizer_class": type(self.optimizer).__name__}
-            self.folder.save({"objective": self.objective.state_dict(), "optimizer": moments, **run})
+            self.folder.save(
+                {
+                    "objective": self.objective.state_dict(),
+                    "optimizer": moments,
+                    "new_entries": self._new_entries,
+                    **run,
+                }
+            )

@@ -29,7 +29,7 @@ class FineTuning:
         trained: where the result goes; `model` must look there first. Its folder also holds the runs.
     """
 
-    defaults: Mapping[str, Any] = {"max_epochs": 10, "epoch_length": 50, "minutes": 10.0, "learning_rate": 0.001}
+    defaults: Mapping[str, Any] = {"max_epochs": 10, "epoch_length": 50, "minutes": 10.0, "learning_rate": 0.002}
     """The settings that a request may change. Training ends after `max_epochs` or `minutes`, whichever is first."""
 
     def __init__(self, model: OrganModel, trained: Path) -> None:
@@ -63,6 +63,7 @@ class FineTuning:
         workflow = create_workflow(
             config_file=str(self.model.root / "configs" / "train.json"),
             bundle_root=self.model.root,
+            logging_file=False,  # the bundle's own would replace the server's logging
             dataset_dir=folder / "data",
             output_dir=folder,
             checkpoint=self.model.checkpoint,

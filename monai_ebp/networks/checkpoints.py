@@ -71,14 +71,15 @@ def load_network(path: str | PathLike[str], bundle: str) -> nn.Module:
     return network.eval()
 
 
-def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
+def load_matching(network: nn.Module, path: str | PathLike[str]) -> tuple[float, dict[str, torch.Tensor]]:
     """Start `network` from a checkpoint of the same class whose settings, such as its organs, may differ.
 
     What was learnt for an organ goes to the organ of the same name. A tensor of another size takes the leading block
     that both have.
 
     Returns:
-        The fraction of the network's values that came from the checkpoint.
+        The fraction of the network's values that came from the checkpoint, and for each tensor with entries of
+        organs that the checkpoint lacks, a boolean mask of those entries.
     """
     source = load_network(path, str(network.bundle))
     if type(source) is not type(network):
@@ -87,7 +88,7 @@ def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
     organs, stored_organs = ([organ_key(name) for name in getattr(each, "organs", ())] for each in (network, source))
     shared = [(organs.index(name), stored_organs.index(name)) for name in organs if name in stored_organs]
     organ_axes = _organ_axes(source) if organs else set()
-    copied = 0
+    copied, new_entries = 0, {}
     for name, value in own.items():
         if name not in stored or stored[name].ndim != value.ndim:
             continue
@@ -100,7 +101,10 @@ def load_matching(network: nn.Module, path: str | PathLike[str]) -> float:
         block = stored[name][np.ix_(*sources)]
         value[np.ix_(*targets)] = block.to(value)
         copied += block.numel()
-    return copied / sum(value.numel() for value in own.values())
+        if len(shared) < len(organs) and any(name == tensor for tensor, _ in organ_axes):
+            new_entries[name] = torch.ones_like(value, dtype=torch.bool)
+            new_entries[name][np.ix_(*targets)] = False
+    return copied / sum(value.numel() for value in own.values()), new_entries
 
 
 def _organ_axes(network: Any) -> set[tuple[str, int]]:

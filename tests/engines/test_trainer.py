@@ -15,6 +15,8 @@ from monai_ebp.engines.trainer import SCHEDULES, ObjectiveTrainer
 from monai_ebp.errors import InputError
 from monai_ebp.handlers.score_writer import ScoreWriter
 from monai_ebp.handlers.training_log import TrainingLog
+from monai_ebp.networks.boundary import PaperBoundaryNet
+from monai_ebp.networks.checkpoints import save_network
 
 
 class Line(nn.Linear):
@@ -100,6 +102,25 @@ def test_minutes_end_a_run_within_an_epoch_and_more_minutes_extend_it(tmp_path, 
     assert run(1) == (pytest.approx([step / 6 for step in range(6)]), [4, 6])
     assert run(1) == ([], [])
     assert run(2) == (pytest.approx([step / 12 for step in range(6, 12)]), [8, 12])
+
+
+def test_a_new_organ_s_own_weights_learn_faster(tmp_path):
+    class SumOfWeights(FitLine):
+        def forward(self, cases, progress):
+            return {"sum": sum(weights.sum() for weights in self.network.parameters())}
+
+    save_network(PaperBoundaryNet({"spleen": 1}, widths=[4, 4]), tmp_path / "start.pt")
+    for epochs in (1, 2):  # the second run resumes
+        network = PaperBoundaryNet({"spleen": 1, "pancreas": 2}, widths=[4, 4])
+        settings = {"epoch_length": 1, "schedule": "constant", "clip_norm": None, "checkpoint": tmp_path / "start.pt"}
+        engine = ObjectiveTrainer("cpu", SumOfWeights(network), CaseStream(cases("a")), tmp_path, epochs, **settings)
+        before = []
+        *_, output_bias = network.parameters()
+        engine.add_event_handler(
+            Events.STARTED, lambda kept, bias: kept.append(bias.detach().clone()), before, output_bias
+        )
+        engine.run()
+        assert (before[0] - output_bias).tolist() == pytest.approx([0.001, 0.04], rel=0.01)
 
 
 def test_one_bad_step_is_skipped_and_a_diverged_epoch_is_not_saved(tmp_path):

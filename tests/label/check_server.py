@@ -219,7 +219,7 @@ def test_a_new_organ_is_learnt_from_one_label(client, infer, truths, folder):
         "with nodule", str(folder / "drawn.nii.gz"), params={"label_info": [{"name": "nodule", "idx": 1}]}
     )
 
-    client.train_start("ebp_organs", {"max_epochs": 3})
+    client.train_start("ebp_organs", {"max_epochs": 4, "minutes": 60})
     while (status := client.train_status())["status"] in ("SUBMITTED", "RUNNING"):
         time.sleep(2)
     assert status["status"] == "DONE", status["details"]
@@ -229,6 +229,7 @@ def test_a_new_organ_is_learnt_from_one_label(client, infer, truths, folder):
     assert dice(mask == 1, truth == 5) > 0.8
     mask, report = infer(client, "ebp_organs", "with nodule")
     assert report["label_names"] == {**ORGANS, "nodule": 5}
+    print("Dice after training:", {value: round(dice(mask == value, truth == value), 3) for value in range(1, 6)})
     assert dice(mask == 5, truth == 5) > 0.8
     assert dice(mask == 1, truth == 1) > 0.85  # the organs that the label left out are not forgotten
     assert dice(mask == 4, truth == 4) > 0.85

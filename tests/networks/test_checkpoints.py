@@ -44,12 +44,15 @@ def test_half_precision_spares_buffers_that_would_overflow(saved):
 def test_fine_tuning_keeps_what_each_known_organ_learnt(saved, organs, kept, source):
     original, path = saved
     tuned, images = network(*organs), torch.rand(1, 16, 16, 16)
-    assert load_matching(tuned, path) > 0.9
+    assert load_matching(tuned, path)[0] > 0.9
     torch.testing.assert_close(tuned(images)[:, kept], original(images)[:, source])
 
 
 def test_fine_tuning_for_an_unknown_organ_takes_all_but_its_own_part(saved):
-    assert 0.9 < load_matching(network("pancreas"), saved[1]) < 1
+    share, new_entries = load_matching(network("pancreas", "@liver"), saved[1])
+    assert 0.9 < share < 1
+    assert new_entries
+    assert all(mask[0].all() and not mask[1].any() for mask in new_entries.values())
 
 
 @pytest.mark.parametrize(
