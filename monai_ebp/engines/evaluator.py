@@ -86,7 +86,7 @@ class CaseEvaluator(Evaluator):
         engine.state.output = {}
         try:
             if index is not None:
-                engine.state.output = self.process(self.dataset[index])  # type: ignore[arg-type]
+                engine.state.output = self.process(self.dataset[index])
                 engine.fire_event(IterationEvents.MODEL_COMPLETED)
         except Exception as error:
             self._note_failure(str(self.dataset.data[index].get("case", index)), error)
