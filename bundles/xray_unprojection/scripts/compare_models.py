@@ -5,30 +5,33 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from runs import Run, default_settings, parser, run_all
+from monai.data import MetaTensor
+from runs import Run, batch_settings, default_settings, parser, run_all
 
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.volumes import read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.metrics.unprojection import target_on_grid
-from monai_ebp.projection.geometry import Geometry
-from monai_ebp.projection.pairs import structure_centre
+from monai_ebp.projection.geometry import Geometry, move_points
 
 PAPER_MODELS = ["unet", "unet_dropout", "unet_dropblock", "phiseg", "phiseg_no_fusion"]
 BONE = {"target": [200, 3000], "structure": "bone"}
 HEADING = "| Model | Dice | Volume ratio | Spread of Dice | Spread of ratio | 2D Dice | Steps | Minutes | CPU minutes |"
 
 
+def centred_shape(label: MetaTensor) -> torch.Tensor:
+    """A label on 64 voxels over 384 mm, about its centroid."""
+    centroid_world = move_points(label.affine, label.as_tensor()[0].nonzero().double().mean(0))
+    return target_on_grid(label, 64, Geometry.from_view(centroid_world, 64, 6).grid_to_world)
+
+
 def mean_shape_row(dataset_dir: str) -> str:
-    """The mean training shape, on 64 voxels over 384 mm, placed on each test case's true centre."""
+    """The mean training shape, placed on each test case's true centroid."""
     shapes = {}
     for split in ("training", "test"):
         labels = (read_label(case["label"]).clamp(max=1) for case in task_cases(dataset_dir, split, fold=None))
-        shapes[split] = [
-            target_on_grid(label, 64, Geometry.from_view(structure_centre(label[0], label.affine), 64, 6).grid_to_world)
-            for label in labels
-        ]
+        shapes[split] = [centred_shape(label) for label in labels]
     mean = torch.stack(shapes["training"]).float().mean(0) > 0.5
     scores = [score_masks(mean, truth, (6, 6, 6), surface=False) for truth in shapes["test"]]
     dice, ratio = (torch.tensor([score[name] for score in scores]) for name in ("dice", "volume_ratio"))
@@ -57,7 +60,7 @@ def main() -> None:
     arguments = options.parse_args()
     paper = {**default_settings(arguments), "learning_rate": arguments.learning_rate, "schedule": arguments.schedule}
     paper |= {"optimizer": arguments.optimizer, "size": arguments.size, "width": arguments.width}
-    ours = {**default_settings(arguments), "views": arguments.views, "real_per_step": 2 * arguments.views}
+    ours = {**default_settings(arguments), **batch_settings(arguments)}
     plans: dict[str, tuple[dict[str, Any], str | None]] = {name: (paper, name) for name in PAPER_MODELS}
     plans["default"] = (ours, None)
     masked = arguments.masked_films and f"{arguments.masked_films}/images"

@@ -63,6 +63,11 @@ def default_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     }
 
 
+def batch_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The default network's batch, with half as many real films as rendered ones."""
+    return {"views": arguments.views, "real_per_step": 2 * arguments.views}
+
+
 def evaluate(model: Run, checkpoint: Path) -> dict[str, Any]:
     """Score ``checkpoint`` in 3D and, if asked, in 2D."""
     held_out = {name: model.settings[name] for name in ("dataset_dir", "fold", "folds") if name in model.settings}
