@@ -130,7 +130,7 @@ def _drr(dataset_dir: list[Path], output_dir: Path, series: str | None, **view: 
         "drr.png": lambda item: film_picture(item["pred"]),
         "drr.json": lambda item: {"format_version": 1, **view},
     }
-    scans = Dataset(find_cases(dataset_dir, output_dir=output_dir), LoadCTd(series=series))
+    scans = Dataset(find_cases(dataset_dir, output_dir=output_dir, series=series), LoadCTd(series=series))
     writers = [CaseWriter(output_dir, files)]
     evaluator = CaseEvaluator("cpu", scans, torch.nn.Identity(), lambda cts, _: [render(cts[0])], None, writers)
     _run(evaluator, output_dir, "drr.png")

@@ -154,7 +154,7 @@ def _score(
     starts = [replace(organ, surface=organ.coarse) for organ in item.get("shells", ())]
     coarse = MakeLabelMap()(starts, image)[0] if getattr(evaluator.network, "locator", None) is not None else None
     rows = []
-    for name, mask in labelled_organs(truth, organs).items():
+    for name, mask in labelled_organs(truth, organs, scoring=True).items():
         scores = score_masks(item["pred"].as_tensor() == organs[name], mask.values, mask.grid.spacing_mm)
         if coarse is not None:
             rough = score_masks(coarse.as_tensor() == organs[name], mask.values, mask.grid.spacing_mm, surface=False)

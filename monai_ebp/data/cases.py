@@ -28,7 +28,10 @@ _DRR = re.compile(r"(.+)_drr\.(nii\.gz|png)", re.IGNORECASE)
 
 
 def find_cases(
-    dataset_dir: Folders, kind: Literal["ct", "xray"] = "ct", output_dir: str | os.PathLike[str] | None = None
+    dataset_dir: Folders,
+    kind: Literal["ct", "xray"] = "ct",
+    output_dir: str | os.PathLike[str] | None = None,
+    series: str | int | None = None,
 ) -> list[dict[str, str]]:
     """Return `[{"image": path, "case": name}]` for a file, a DICOM series, a folder of either, or a list of those.
 
@@ -38,8 +41,9 @@ def find_cases(
     Args:
         dataset_dir: where to look.
         kind: for "ct" a folder of DICOM files is one case. For "xray" each DICOM file is, and pictures count too.
-        output_dir: where results will go. Cases are named so that no result replaces an input, or the result
-            that an earlier run made from another input of the same name.
+        output_dir: where results will go. Cases are named so that no result replaces an input, a mask from
+            elsewhere, or the result that an earlier run made from another input of the same name.
+        series: the DICOM series chosen, since two series of one folder are two inputs.
     """
     images: list[Path] = []
     for path in as_paths(dataset_dir):
@@ -54,10 +58,12 @@ def find_cases(
         if not found:
             raise InputError(f"{path}: holds no DICOM files and none ending in {', '.join(_SUFFIXES[kind])}")
         images += found
-    return name_inputs(list(dict.fromkeys(images)), output_dir)
+    return name_inputs(list(dict.fromkeys(images)), output_dir, series)
 
 
-def name_inputs(images: Sequence[Path], output_dir: str | os.PathLike[str] | None) -> list[dict[str, str]]:
+def name_inputs(
+    images: Sequence[Path], output_dir: str | os.PathLike[str] | None, series: str | int | None = None
+) -> list[dict[str, str]]:
     """Make the items of `find_cases`. With an `output_dir` each has an `"input_id"`, which its report must record."""
     if output_dir is None:
         return [{"image": str(image), "case": name} for image, name in zip(images, name_cases(images), strict=True)]
@@ -68,10 +74,11 @@ def name_inputs(images: Sequence[Path], output_dir: str | os.PathLike[str] | Non
 
     def is_free(name: str, image: Path) -> bool:
         owners = {_recorded_input(target / f"{name}_{ending}") for ending in ("report.json", "drr.json")}
-        return _folded(name) not in inputs and owners <= {None, _input_id(image)}
+        foreign = (target / f"{name}_seg.nii.gz").exists() and not (target / f"{name}_report.json").exists()
+        return _folded(name) not in inputs and not foreign and owners <= {None, _input_id(image, series)}
 
     names = zip(images, name_cases(images, is_free), strict=True)
-    return [{"image": str(image), "case": name, "input_id": _input_id(image)} for image, name in names]
+    return [{"image": str(image), "case": name, "input_id": _input_id(image, series)} for image, name in names]
 
 
 def as_paths(folders: Folders) -> list[Path]:
@@ -126,9 +133,9 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _input_id(image: Path) -> str:
+def _input_id(image: Path, series: str | int | None) -> str:
     """Tells inputs apart without showing their paths, which may name a patient."""
-    return hashlib.sha256(os.fsencode(image.resolve())).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(image.resolve() / str(series))).hexdigest()[:16]
 
 
 def _recorded_input(report: Path) -> str | None:

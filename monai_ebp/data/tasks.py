@@ -33,7 +33,7 @@ def task_cases(
 ) -> list[dict[str, Any]]:
     """Return `[{"image", "label", "case", "labels": {organ name: value in that label file}}]`.
 
-    An entry's `"organs"` (those that the case is fully labelled for) and `"weight"` in `dataset.json` pass through.
+    An entry's `"weight"` in `dataset.json` passes through, and its `"organs"` become `"labelled"`.
 
     Args:
         dataset_dir: one root, or a list of roots that are merged by organ name.
@@ -85,7 +85,7 @@ def _root_cases(root: Path, test: bool, spelling: dict[str, str]) -> list[dict[s
     for entry in sorted(entries, key=lambda entry: entry["image"]):
         case = {**entry, "labels": {spelling[organ_key(name)]: value for name, value in task["labels"].items()}}
         if "organs" in entry:
-            case["organs"] = [spelling[organ_key(name)] for name in entry["organs"]]
+            case["labelled"] = [spelling[organ_key(name)] for name in case.pop("organs")]
         case["listed_for_validation"] = entry in task["validation"] if task["validation"] else None
         cases.append(case)
     return cases

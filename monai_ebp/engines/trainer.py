@@ -64,7 +64,7 @@ class ObjectiveTrainer(Trainer):
         learning_rate: the peak rate.
         weight_decay: AdamW's; 0 gives plain Adam.
         schedule: one of `SCHEDULES`.
-        clip_norm: bound on the gradient's norm. A step whose gradient is not finite is skipped, and counted.
+        clip_norm: bound on the gradient's norm. A gradient that is not finite is discarded, and counted.
         checkpoint: weights to start from, as far as they fit. The weights of further organs learn faster.
         validator: run every `val_interval` epochs and at the end, unless it has no cases.
         val_interval: in epochs.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -64,3 +65,6 @@ class TrainingFolder:
         """Write both files. The state goes first, so a run killed in between still resumes."""
         save_stored({"run": self._run, "cases": self._cases, "state": state}, self.state_path)
         save_network(self.network, self.model_path)
+        for path in (self.state_path, self.model_path):
+            for leftover in list(self.path.glob(f".partial-*/{path.name}")):  # from a run that was killed as it wrote
+                shutil.rmtree(leftover.parent)

@@ -33,6 +33,9 @@ PROMPTS_KEY = "ebp_prompts"
 CACHE_KEY = "ebp_cache"
 """Whoever keeps a scan loaded and unchanged may put an empty dict in its meta here, to make later prompts fast."""
 
+_COLLAPSED_SHARE = 0.25
+"""A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the coarse mask."""
+
 
 def _reach(shells: Shells, image: Field) -> VoxelGrid:
     """Return the voxels of the image that the shells enclose."""
@@ -127,6 +130,11 @@ class ElasticBoundaryInferer(ShellInferer):
             seeds = seeds[(located.sample(seeds) < -3) | ~located.grid.contains(seeds)]
         elif prompt.box is not None and not len(seeds):
             seeds = prompt.box.corners_world().mean(0, keepdim=True).to(seeds)
+        if len(seeds) >= max(len(clicks), 1) and (other := coarse.rival(organ, seeds)) is not None:
+            raise InputError(
+                f"the prompt for the {names[organ]} lies deep in the {names[other]}; check the organ's name"
+            )
+        seeds = seeds[image.sample(seeds) > -0.999]  # Nothing grows in air.
         shells, steps_mm = self.growth(network, image, Shells.spheres(seeds, 3.0, network.grid), organ, bounds)
         growing = len(shells) > 0
         if growing:
@@ -151,7 +159,9 @@ class ElasticBoundaryInferer(ShellInferer):
         """Spread shells over the signed-distance field ``start`` and let them settle."""
         diameter = (_volume_ml(start) / 200) ** (1 / 3)
         pivots = inner_pivots(start, round(self.pivots * min(max(diameter, 0.5), 2.5)))
-        return self.iteration(model, image, Shells.on_surface(pivots, start, grid), organ, bounds)
+        shells, steps_mm = self.iteration(model, image, Shells.on_surface(pivots, start, grid), organ, bounds)
+        inner = (shells.radii_mm == 0).float().mean((1, 2)) < _COLLAPSED_SHARE
+        return shells[inner], steps_mm[:, inner]
 
 
 class PivotGridInferer(ShellInferer):

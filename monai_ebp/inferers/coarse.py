@@ -62,6 +62,14 @@ class CoarseMap:
         inside = part.grid.window(scan.corners_world(), -part.grid.spacing_mm[0] / 2)
         return start_surface(part.holding(mask)[inside], prompt.foreground_world)
 
+    def rival(self, organ: int, points_world: Tensor) -> int | None:
+        """Return another organ that surely holds all (M, 3) points, 8 mm deep, if ``organ`` was found elsewhere."""
+        if not (self.labels.values == organ + 1).any():
+            return None
+        around = points_world[:, None] + 8 * torch.cat([torch.eye(3), -torch.eye(3)]).to(points_world)
+        sure = [self.labels.holding(each).sample(around).min() > 0.95 for each in self.probabilities[1:]]
+        return next((other for other, holds in enumerate(sure) if holds and other != organ), None)
+
     def likeliest_organ(self, prompt: Prompt) -> int:
         """Return the organ that best fits the clicks or, with none, the box."""
         organs = self.probabilities[1:]

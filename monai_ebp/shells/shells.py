@@ -75,13 +75,13 @@ class Shells:
         """The (polar, azimuth, 3) unit vectors, on the shells' device."""
         return self.grid.vectors(self.radii_mm.device)
 
-    def moved(self, step_mm: Tensor, bounds: VoxelGrid, error_mm: Tensor | None = None) -> Shells:
+    def moved(self, step_mm: Tensor, bounds: VoxelGrid) -> Shells:
         """Add a step to each radius (eq. 4). A ray stops at its pivot, and a little way outside ``bounds``.
 
         The overshoot lets a shell enclose the last slice of an organ that the scan cuts off.
         """
         limit_mm = bounds.exit_mm(self.pivots_world, self.directions, _OVERSHOOT_MM)
-        return Shells(self.pivots_world, (self.radii_mm + step_mm).clamp(min=0).minimum(limit_mm), self.grid, error_mm)
+        return Shells(self.pivots_world, (self.radii_mm + step_mm).clamp(min=0).minimum(limit_mm), self.grid)
 
     def ending_points(self) -> Tensor:
         """Return the (N, polar, azimuth, 3) ends of the rays (eq. 2)."""

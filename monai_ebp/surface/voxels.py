@@ -24,7 +24,8 @@ def paint_surfaces(labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid
     windows = []
     for index, (value, surface, box) in enumerate(surfaces):
         extent = bounding_window(surface.values > 0, (1, 1, 1)) or (slice(1),) * 3
-        windows.append(labels.grid.window(surface.grid[extent].corners_world()))
+        # The margin reaches the last few slices of a fine scan, which pooling leaves out of the surface's grid.
+        windows.append(labels.grid.window(surface.grid[extent].corners_world(), max(surface.grid.spacing_mm)))
         part = labels[windows[-1]]
         if box is not None:
             part = part[part.grid.window(box.corners_world())]

@@ -5,20 +5,33 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import torch
 from monai.data import MetaTensor
 from monai.transforms import Transform
+from torch import Tensor
 
-from monai_ebp.data.volumes import empty_label
+from monai_ebp.data.volumes import AIR_HU, empty_label
 from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
 from monai_ebp.shells.distance import bounding_window
 from monai_ebp.shells.field import Field
+from monai_ebp.shells.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.organ import OrganShells
+from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.fusion import shell_agreement
 from monai_ebp.surface.voxels import paint_surfaces
 
 __all__ = ["MakeLabelMap", "MakeLabelMapd"]
 
 REPORT_VERSION = 1
+
+
+def _meets_padding(shells: Shells, scan: Tensor, grid: VoxelGrid) -> bool:
+    """Tell whether shells end against the padding round a scanner's circular field of view."""
+    shells = shells[:: len(shells) // 16 + 1]
+    beyond = (shells.ending_points() + 3 * shells.directions).flatten(0, 2)
+    voxels = apply_affine(torch.linalg.inv(grid.voxel_to_world), beyond[grid.contains(beyond)]).round().long()
+    voxels = voxels.cpu().clamp(min=0).minimum(torch.tensor(grid.shape) - 1)
+    return int((scan[voxels.unbind(1)] <= AIR_HU).sum()) > 0.02 * len(beyond)
 
 
 class MakeLabelMap(Transform):
@@ -30,14 +43,15 @@ class MakeLabelMap(Transform):
         for key in (PROMPTS_KEY, CACHE_KEY):
             label_map.meta.pop(key, None)
         labels = Field(label_map.as_tensor()[0], image.affine)
+        scan = image.as_tensor()[0]
         windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
         structures = {
-            o.name: self._describe(o, labels, next(windows) if o.surface else (slice(1),) * 3) for o in organs
+            o.name: self._describe(o, scan, labels, next(windows) if o.surface else (slice(1),) * 3) for o in organs
         }
         return label_map, {"format_version": REPORT_VERSION, "structures": structures}
 
     @staticmethod
-    def _describe(organ: OrganShells, labels: Field, window: tuple[slice, ...]) -> dict[str, Any]:
+    def _describe(organ: OrganShells, scan: Tensor, labels: Field, window: tuple[slice, ...]) -> dict[str, Any]:
         mask = labels.values[window] == organ.value
         extent = bounding_window(mask)
         prompt = "click" if len(organ.prompt.foreground_world) else None if organ.prompt.box is None else "box"
@@ -48,7 +62,8 @@ class MakeLabelMap(Transform):
                 found=True,
                 volume_ml=round(int(mask.count_nonzero()) * labels.grid.voxel_ml, 2),
                 confidence=round(shell_agreement(organ.shells, organ.surface), 4),
-                cut_off=any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes),
+                cut_off=any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
+                or _meets_padding(organ.shells, scan, labels.grid),
             )
         return {**entry, "prompt": prompt, "shells": len(organ.shells)}
 

@@ -49,8 +49,8 @@ class ScoreOrgansd(Transform):
             boxed["pred"] = self.box_inferer(boxed["image"][None], self.network)[0]
             variants["box_"] = self.reconstruction(boxed)["pred"]
         rows, organs = [], {organ.name: organ for organ in data["shells"]}
-        for name, truth in labelled_organs(data, self.network.organs).items():
-            if name in asked:
+        for name, truth in labelled_organs(data, self.network.organs, scoring=True).items():
+            if name in asked:  # With the true box, an organ that is absent has no box and is not asked for.
                 row = {"structure": name, **{key: asked[name][key] for key in ("prompt", "confidence", "shells")}}
                 row["converged"] = converged_share(organs[name].steps_mm)
                 row["inter_pivot_dice"] = inter_pivot_dice(organs[name].shells)

@@ -31,7 +31,7 @@ def ball_case(network, radius_mm=20.0, **extra):
 def test_an_organ_with_no_voxel_is_unlabelled_unless_the_case_declares_it():
     network = small_network()
     assert ball_case(network)["training_case"].labelled.tolist() == [True, False]
-    assert ball_case(network, organs=list(ORGANS))["training_case"].labelled.tolist() == [True, True]
+    assert ball_case(network, labelled=list(ORGANS))["training_case"].labelled.tolist() == [True, True]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -88,6 +88,6 @@ def test_the_papers_pivots_fall_inside_and_outside_the_organ():
 
 def test_a_step_on_scans_without_organs_still_gives_every_weight_a_gradient():
     network = small_network()
-    losses = ShellObjective(network, patch=[8, 8, 8])([ball_case(network, 0.0, organs=list(ORGANS))] * 2, 0.0)
+    losses = ShellObjective(network, patch=[8, 8, 8])([ball_case(network, 0.0, labelled=list(ORGANS))] * 2, 0.0)
     sum(losses.values()).backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())

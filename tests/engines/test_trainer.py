@@ -81,6 +81,8 @@ def test_a_run_stopped_within_any_write_resumes_to_the_same_weights(tmp_path, mo
     monkeypatch.setattr(torch, "save", interrupted_save)
     with pytest.raises(KeyboardInterrupt):
         trainer(tmp_path / "stopped").run()
+    (tmp_path / "stopped" / ".partial-killed").mkdir()
+    (tmp_path / "stopped" / ".partial-killed" / "model.pt").write_bytes(b"half")
     resumed = trainer(tmp_path / "stopped")
     resumed.run()
     assert len(resumed.objective.progresses) == 12 - 4 * ((failing_write + 1) // 2)

@@ -80,8 +80,12 @@ def assemble(roots: dict[str, Path], held_out: list[str], teacher: Path | None, 
     for name, cases in sets.items():
         relabel = teacher is not None and name in ("liver", "chest")
         entries = [
-            {key: case[key] for key in ("image", "label", "organs") if key in case}
-            | {"weight": DRAW_WEIGHTS[name]}
+            {
+                "image": case["image"],
+                "label": case["label"],
+                "organs": case.get("labelled"),
+                "weight": DRAW_WEIGHTS[name],
+            }
             | (model_label(case, organs, folder / "found", folder / name) if relabel else {})
             for case in cases
             if not case["case"].startswith(tuple(held_out))

@@ -1,0 +1,69 @@
+"""Inputs that could give a plausible but wrong result, or cost a user a file."""
+
+import pytest
+import torch
+from monai.data import MetaTensor
+
+import monai_ebp
+from monai_ebp import InputError
+from monai_ebp.data.cases import find_cases
+from monai_ebp.data.volumes import read_ct, read_label
+from monai_ebp.transforms.training_case import labelled_organs
+
+
+@pytest.fixture(scope="module")
+def abdomen(sample_ct):
+    scan = read_ct(sample_ct)
+    return MetaTensor(scan.as_tensor()[..., :56].clone(), scan.affine)
+
+
+def spleen_entry(scan, **prompt):
+    return monai_ebp.segment(scan, "spleen", **prompt).meta["report"]["structures"]["spleen"]
+
+
+def test_a_mask_from_elsewhere_keeps_its_name(tmp_path):
+    (tmp_path / "p.nii.gz").touch()
+    (tmp_path / "p_seg.nii.gz").touch()
+    assert find_cases(tmp_path / "p.nii.gz", output_dir=tmp_path)[0]["case"] == "p_2"
+
+
+def test_two_series_of_a_folder_are_two_inputs(tmp_path):
+    (tmp_path / "p.nii.gz").touch()
+    (first,) = find_cases(tmp_path, output_dir=tmp_path / "out", series=2)
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "p_report.json").write_text(f'{{"input_id": "{first["input_id"]}"}}')
+    names = [find_cases(tmp_path, output_dir=tmp_path / "out", series=series)[0]["case"] for series in (2, 3)]
+    assert names == ["p", "p_2"]
+
+
+def test_scoring_matches_any_spelling_and_keeps_empty_labels():
+    case = {"label": MetaTensor(torch.full((1, 2, 2, 2), 7)), "labels": {"Right_Kidney": 7, "liver": 8}}
+    organs = {"spleen": 1, "right kidney": 2, "liver": 4}
+    assert list(labelled_organs(case, organs)) == ["right kidney"]
+    assert list(labelled_organs(case, organs, scoring=True)) == ["right kidney", "liver"]
+    assert list(labelled_organs({**case, "labelled": ["right kidney"]}, organs, scoring=True)) == ["right kidney"]
+
+
+def test_an_organ_reaches_the_last_of_thin_slices(abdomen):
+    thin = abdomen.as_tensor()[..., 24:42].repeat_interleave(4, -1)[..., :71]  # two slices short of a whole block
+    mask = monai_ebp.segment(MetaTensor(thin, abdomen.affine * torch.tensor([1, 1, 0.25, 1])), "spleen")
+    areas = mask.as_tensor()[0].sum((0, 1))
+    assert areas[-1] > 0.9 * areas[-4] > 0
+    assert mask.meta["report"]["structures"]["spleen"]["cut_off"]
+
+
+def test_an_organ_cut_by_the_field_of_view_is_reported_cut_off(abdomen):
+    padded = abdomen.clone()
+    padded[:, 132:] = -2048
+    assert spleen_entry(padded)["cut_off"]
+    assert not spleen_entry(abdomen)["cut_off"]
+
+
+def test_a_click_in_air_finds_nothing(abdomen):
+    assert not spleen_entry(abdomen, points=[[3, 3, 30]])["found"]
+
+
+def test_a_click_deep_in_another_organ_is_refused(abdomen, sample_mask):
+    liver = (read_label(sample_mask).as_tensor()[0, :60] == 4).nonzero().median(0).values
+    with pytest.raises(InputError, match="spleen lies deep in the liver"):
+        spleen_entry(abdomen, points=[liver.tolist()])
