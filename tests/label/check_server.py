@@ -229,7 +229,6 @@ def test_a_new_organ_is_learnt_from_one_label(client, infer, truths, folder):
     assert dice(mask == 1, truth == 5) > 0.8
     mask, report = infer(client, "ebp_organs", "with nodule")
     assert report["label_names"] == {**ORGANS, "nodule": 5}
-    print("Dice after training:", {value: round(dice(mask == value, truth == value), 3) for value in range(1, 6)})
     assert dice(mask == 5, truth == 5) > 0.8
     assert dice(mask == 1, truth == 1) > 0.85  # the organs that the label left out are not forgotten
     assert dice(mask == 4, truth == 4) > 0.85
