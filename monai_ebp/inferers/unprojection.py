@@ -26,7 +26,7 @@ class Unprojection:
     Attributes:
         structure: The name of what was segmented.
         samples: (samples, depth, columns, rows) probabilities along the film's rays.
-        projection: (columns, rows) logits of the 2D mask: the learned projection of the mean sample.
+        projection: (columns, rows) logits of the 2D mask: the learned projection of the most likely answer.
         volume_error: Half the width of the calibrated 90% interval of log volume, if the network has one.
     """
 
@@ -62,6 +62,6 @@ class UnprojectionInferer(Inferer):
         with torch.random.fork_rng([film.device] if film.is_cuda else []):
             torch.manual_seed(self.seed)
             samples = network.sample(film, self.samples).sigmoid()
-        projection = network.projection(samples.mean(0, keepdim=True))
+        projection = network.projection(network(film).sigmoid())  # as in training; a mean of samples is blurrier
         settings = network.settings
         return Unprojection(settings["structure"], samples[:, 0], projection[0, 0], settings["volume_error"])

@@ -67,6 +67,12 @@ def test_both_sizes_give_a_cube(name, size):
         assert network(torch.rand(2, 1, network.film_size, network.film_size)).shape == (2, 1, size, size, size)
 
 
+def test_the_2d_mask_does_not_depend_on_the_samples():
+    network, film = NETWORKS["default"](16).eval(), torch.rand(1, 1, 32, 32)
+    few, many = (UnprojectionInferer(count, count)(film, network)[0].projection for count in (1, 8))
+    assert torch.equal(few, many)
+
+
 def test_phiseg_infers_without_its_posterior():
     network = NETWORKS["phiseg"](16).eval()
     network.posterior = network.distillation = None

@@ -73,7 +73,7 @@ def evaluate(model: Run, checkpoint: Path) -> dict[str, Any]:
     held_out = {name: model.settings[name] for name in ("dataset_dir", "fold", "folds") if name in model.settings}
     jobs = {"evaluate": {**held_out, "split": "test" if held_out["fold"] is None else "validation"}}
     if model.scored_films:
-        jobs["evaluate_films"] = {"dataset_dir": model.scored_films, "samples": 8}
+        jobs["evaluate_films"] = {"dataset_dir": model.scored_films, "samples": 1}
     scores = {}
     for name, settings in jobs.items():
         output_dir = model.folder / name
