@@ -156,9 +156,7 @@ class ObjectiveTrainer(Trainer):
             self.objective.load_state_dict(saved["objective"])
             self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": saved["optimizer"]})
             self._steps, self.seconds = saved["steps"], saved["seconds"]
-            self._new_entries = {
-                name: mask.to(self.state.device) for name, mask in saved.get("new_entries", {}).items()
-            }
+            self._new_entries = {name: mask.to(self.state.device) for name, mask in saved["new_entries"].items()}
             announce(f"Resuming {self.folder.path} after step {self._steps}.")
         elif self.checkpoint is not None:
             share, self._new_entries = load_matching(self.network, self.checkpoint)

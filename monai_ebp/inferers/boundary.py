@@ -140,12 +140,14 @@ class ElasticBoundaryInferer(ShellInferer):
         if growing:
             start = start_surface(_fused_mask(shells, image, keep=located), clicks) or located
 
-        prompted = prompt.box is not None or len(clicks) > 0
+        # An organ fills a tenth or more of its box, so only a much smaller find can be a fragment.
+        box_ml = 0.0 if prompt.box is None else math.prod(prompt.box.shape) * prompt.box.voxel_ml
+        maybe_fragment = start is not None and (_volume_ml(start) < 0.04 * box_ml if box_ml else len(clicks) > 0)
         for remaining in reversed(range(self.rounds)):
             if start is None:
                 break
             shells, steps_mm = self.refine(network, image, start, network.grid, organ, bounds)
-            growing = len(shells) > 0 and (growing or (prompted and _escaped_share(shells, start, bounds) > 0.04))
+            growing = len(shells) > 0 and (growing or (maybe_fragment and _escaped_share(shells, start, bounds) > 0.06))
             wider = start_surface(_fused_mask(shells, image, start), clicks) if growing and remaining else None
             if wider is None or _volume_ml(wider) < 1.015 * _volume_ml(start):
                 break

@@ -70,8 +70,10 @@ class DepthFusion:
 def shell_agreement(shells: Shells, surface: Field, band_mm: float = 6.0) -> float:
     """Return the soft Dice, from 0 to 1, between a mask and the votes of the shells that can see each voxel.
 
-    A shell sees what lies inside it or at most ``band_mm`` behind it.
+    A shell sees what lies inside it or at most ``band_mm`` behind it. Fewer than three shells show no agreement.
     """
+    if len(shells) < 3:
+        return 0.0
     shells = shells[:: len(shells) // 64 + 1]
     stride = max(round((surface.values.numel() / 12000) ** (1 / 3)), 1)
     sparse = surface[[slice(stride // 2, None, stride)] * 3]
