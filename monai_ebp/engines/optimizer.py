@@ -32,7 +32,7 @@ class ConvolutionMuon(torch.optim.AdamW):
         params = list(params)
         kernels = [p for p in params if p.ndim > 2 and p.shape[1] >= 16 and 16 <= len(p) <= p[0].numel()]
         others = [p for p in params if not any(p is kernel for kernel in kernels)]
-        groups = [{"params": others, "weight_decay": 0.0}, {"params": kernels}]
+        groups: list[dict[str, Any]] = [{"params": others, "weight_decay": 0.0}, {"params": kernels}]
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()

@@ -126,9 +126,9 @@ class PhiSeg2d3d(Unprojector):
         """The extra loss is the KL divergence per voxel, which with cross-entropy makes the evidence lower bound."""
         latents, posteriors = self.posterior(torch.cat([films, self.distillation(targets)], dim=1), True)
         _, priors = self.prior(films, False, latents)
-        divergences = [
-            kl_divergence(Normal(*posterior, False), Normal(*prior, False)).sum()  # validating would wait for the GPU
-            for posterior, prior in zip(posteriors, priors, strict=True)
+        divergences = [  # `False` skips validation, which would wait for the GPU
+            kl_divergence(Normal(mean, std, False), Normal(prior_mean, prior_std, False)).sum()
+            for (mean, std), (prior_mean, prior_std) in zip(posteriors, priors, strict=True)
         ]
         return self._logits(latents, films), {"divergence": torch.stack(divergences).sum() / targets.numel()}
 

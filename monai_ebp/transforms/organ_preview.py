@@ -47,7 +47,7 @@ def _draw_view(scan: Tensor, labels: Field, plane: VoxelGrid, axes: tuple[int, i
     scanned, index = (within == voxels).all(-1), within.unbind(-1)
     grey = ((scan[index].float() + 160) / 400).clamp(0, 1) * 255 * scanned
     label = labels.values[index].long() * scanned
-    outline = sum(label != label.roll(shift, axis) for shift in (-1, 1) for axis in (0, 1)) > 0  # type: ignore[operator]
+    outline = sum(label != label.roll(shift, axis) for shift in (-1, 1) for axis in (0, 1)) > 0
     opacity = (label > 0) * (0.14 + 0.86 * outline)
     pixels = torch.lerp(grey[..., None], _COLOURS[(label - 1) % len(_COLOURS)].float(), opacity[..., None])
     return Image.fromarray(pixels.byte().contiguous().numpy())

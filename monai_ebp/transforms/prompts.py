@@ -70,7 +70,7 @@ class AttachPrompts(Transform):
     A box or clicks are for one organ. If ``organs`` does not name it, the locator's likeliest organ there is taken.
     """
 
-    def __call__(  # type: ignore[override]
+    def __call__(
         self,
         image: MetaTensor,
         organs: str | Sequence[str] | None = None,
@@ -115,7 +115,7 @@ class AttachPromptsd(Transform):
         box: Sequence[int] | None = None,
         points: Sequence[Sequence[float]] | None = None,
     ) -> None:
-        self.defaults = {"organs": organs, "box": box, "points": points}
+        self.defaults: dict[str, Any] = {"organs": organs, "box": box, "points": points}
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         asked = {key: default if data.get(key) is None else data[key] for key, default in self.defaults.items()}

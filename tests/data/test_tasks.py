@@ -96,7 +96,11 @@ def test_roots_merge_by_organ_name_and_a_subject_stays_on_one_side(tmp_path):
     assert task_labels([first, second]) == {**ORGANS, "liver": 3}
     assert names([first, second], "validation") == ["first_imagesTr_a", "second_imagesTr_a"]
     last = task_cases([first, second])[-1]
-    assert (last["labels"], last["labelled"], last["weight"]) == ({"liver": 1, "right kidney": 7}, ["right kidney"], 0.5)
+    assert (last["labels"], last["labelled"], last["weight"]) == (
+        {"liver": 1, "right kidney": 7},
+        ["right kidney"],
+        0.5,
+    )
 
 
 @pytest.mark.parametrize(
