@@ -53,7 +53,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dataset_dir")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--views", type=int, default=2)
+    parser.add_argument("--views", type=int, default=1)
     arguments = parser.parse_args()
     time_sampling(arguments.device)
     time_step([], arguments.device, dataset_dir=arguments.dataset_dir, views=arguments.views)
