@@ -9,7 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.projection.geometry import Geometry, move_points
+from monai_ebp.projection.geometry import Geometry
+from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["Canvas", "Film"]
 
@@ -105,7 +106,7 @@ class Canvas:
             return Geometry(film.centre_to_world, (size, size), 1.0, film.source_depth_mm * size / _USUAL_FIELD_MM)
         middle = [(part.start + part.stop - count) / 2 for part, count in zip(self._box, self._shape, strict=True)]
         pose = film.centre_to_world.clone()
-        pose[:3, 3] = move_points(pose, F.pad(torch.tensor(middle) * self._pixel_mm, (0, 1)))
+        pose[:3, 3] = apply_affine(pose, F.pad(torch.tensor(middle) * self._pixel_mm, (0, 1)))
         return Geometry(pose, (size, size), self._field / size, film.source_depth_mm)
 
 

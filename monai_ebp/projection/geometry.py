@@ -11,19 +11,14 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from monai_ebp.errors import InputError
+from monai_ebp.shells.grid import apply_affine
 
-__all__ = ["VIEWS", "Geometry", "move_points"]
+__all__ = ["VIEWS", "Geometry"]
 
 _FRONTAL = ((-1.0, 0.0, 0.0), (0.0, 0.0, -1.0), (0.0, 1.0, 0.0))
 _LATERAL = ((0.0, -1.0, 0.0), (0.0, 0.0, -1.0), (-1.0, 0.0, 0.0))
 #: The camera's three axes in RAS, and the side of the patient on which the source stands (-1: away from the reader).
 VIEWS = {"PA": (_FRONTAL, -1.0), "AP": (_FRONTAL, 1.0), "lateral": (_LATERAL, -1.0)}
-
-
-def move_points(affine: Tensor, points: Tensor) -> Tensor:
-    """Apply a (4, 4) ``affine`` to ``points`` (..., 3)."""
-    affine = affine.to(points)
-    return points @ affine[:3, :3].T + affine[:3, 3]
 
 
 @dataclass(frozen=True)
@@ -123,6 +118,6 @@ class Geometry:
 
     def project(self, points_world: Tensor) -> Tensor:
         """Find points (..., 3) on the film, as (column, row, depth) in pixels from the isocentre."""
-        camera = move_points(torch.linalg.inv(self.camera_to_world), points_world) / self.pixel_mm
+        camera = apply_affine(torch.linalg.inv(self.camera_to_world), points_world) / self.pixel_mm
         depth = camera[..., 2:]
         return torch.cat([camera[..., :2] / self.spread(depth * self.pixel_mm), depth], dim=-1)

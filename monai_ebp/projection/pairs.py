@@ -13,9 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_ebp.projection.geometry import Geometry, move_points
+from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.render import AIR_HU
 from monai_ebp.projection.siddon import mean_along_rays
+from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["Variation", "draw_rays", "prepare_case", "render_pairs", "smooth_noise", "structure_centre", "uniform"]
 
@@ -64,7 +65,7 @@ def smooth_noise(count: int, channels: int, knots: int, size: int, device: torch
 
 def structure_centre(target: Tensor, voxel_to_world: Tensor) -> Tensor:
     """Where to aim at a target (X, Y, Z): the middle of its extent across the film, and its centroid in depth."""
-    points_world = move_points(voxel_to_world, (target > 0.5).nonzero().double())
+    points_world = apply_affine(voxel_to_world, (target > 0.5).nonzero().double())
     centre = (points_world.amin(0) + points_world.amax(0)) / 2
     centre[1] = points_world[:, 1].mean()
     return centre
@@ -142,8 +143,8 @@ def render_pairs(cases: Sequence[Mapping[str, Any]], rays_mm: Tensor, size: int,
     ends_mm = pooled.unflatten(-1, (2, 3)).movedim(-2, 1).contiguous()
     films, targets = [], []
     for case, rays, ends in zip(cases, rays_mm.chunk(len(cases)), ends_mm.chunk(len(cases)), strict=True):
-        targets.append(_look_up(case["target"], move_points(case["world_to_voxel"], ends), depths)[:, None])
-        rays, margin = move_points(case["world_to_voxel"], rays), case["margin"]
+        targets.append(_look_up(case["target"], apply_affine(case["world_to_voxel"], ends), depths)[:, None])
+        rays, margin = apply_affine(case["world_to_voxel"], rays), case["margin"]
         below, above = (uniform(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
         rays[..., 0] += below
         films.append(mean_along_rays(case["hu"][margin - below : len(case["hu"]) - margin + above], rays, AIR_HU))

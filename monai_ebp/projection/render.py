@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from monai_ebp.projection.fans import mean_along_fans, upright_axis
-from monai_ebp.projection.geometry import Geometry, move_points
+from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.siddon import mean_along_rays
+from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["AIR_HU", "grid_points", "rays_to_grid", "render", "sample_volume"]
 
@@ -22,7 +23,7 @@ def render(volume_hu: Tensor, voxel_to_world: Tensor, geometry: Geometry) -> Ten
     """
     voxel_to_world = voxel_to_world.double().cpu()
     corners = torch.cartesian_prod(*(torch.tensor([-1.0, count], dtype=torch.float64) for count in volume_hu.shape))
-    depths_mm = move_points(torch.linalg.solve(geometry.camera_to_world, voxel_to_world), corners)[:, 2]
+    depths_mm = apply_affine(torch.linalg.solve(geometry.camera_to_world, voxel_to_world), corners)[:, 2]
     source_mm = geometry.source_depth_mm  # nothing behind the source absorbs
     depths_mm = depths_mm.clamp(min=source_mm) if source_mm < 0 else depths_mm.clamp(max=source_mm)
     lines_world = geometry.ray_matrices(float(depths_mm.min()), float(depths_mm.max()))
@@ -49,7 +50,7 @@ def sample_volume(volumes: Tensor, points_voxel: Tensor) -> Tensor:
 def grid_points(size: int, voxel_to_world: Tensor) -> Tensor:
     """The world position of every voxel of a cube: (size, size, size, 3)."""
     steps = torch.arange(size, dtype=torch.float32)
-    return move_points(voxel_to_world, torch.stack(torch.meshgrid(steps, steps, steps, indexing="ij"), dim=-1))
+    return apply_affine(voxel_to_world, torch.stack(torch.meshgrid(steps, steps, steps, indexing="ij"), dim=-1))
 
 
 def rays_to_grid(values: Tensor, geometry: Geometry) -> Tensor:

@@ -15,7 +15,7 @@ __all__ = ["VoxelGrid", "apply_affine"]
 
 def apply_affine(matrix: Tensor, points: Tensor) -> Tensor:
     """Map (..., 3) points through a (4, 4) matrix, in the points' own type and on their device."""
-    matrix = matrix.to(points, non_blocking=True)
+    matrix = matrix.to(points, non_blocking=not points.is_cpu)
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 

@@ -15,9 +15,10 @@ from monai_ebp.data.films import SOURCE_DEPTH_KEY
 from monai_ebp.data.tasks import task_labels
 from monai_ebp.errors import InputError
 from monai_ebp.projection.appearance import rescale, vary_appearance
-from monai_ebp.projection.geometry import Geometry, move_points
+from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.pairs import Variation, draw_rays, prepare_case, render_pairs, structure_centre
 from monai_ebp.projection.render import AIR_HU, render
+from monai_ebp.shells.grid import apply_affine
 
 __all__ = [
     "PrepareDRRCased",
@@ -113,7 +114,7 @@ class RenderDRR(Transform):
     def __call__(self, ct: MetaTensor, isocentre_world: torch.Tensor | Sequence[float] | None = None) -> MetaTensor:
         """The isocentre defaults to the middle of the scan."""
         if isocentre_world is None:
-            isocentre_world = move_points(ct.affine, (torch.tensor(ct.shape[1:], dtype=torch.float64) - 1) / 2)
+            isocentre_world = apply_affine(ct.affine, (torch.tensor(ct.shape[1:], dtype=torch.float64) - 1) / 2)
         geometry = Geometry.from_view(isocentre_world, *self._view)
         film = render(ct.as_tensor()[0], ct.affine, geometry)
         meta = {SOURCE_DEPTH_KEY: geometry.source_depth_mm, "original_channel_dim": 0}

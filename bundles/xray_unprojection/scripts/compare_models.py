@@ -13,7 +13,8 @@ from monai_ebp.data.volumes import read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.metrics.unprojection import target_on_grid
-from monai_ebp.projection.geometry import Geometry, move_points
+from monai_ebp.projection.geometry import Geometry
+from monai_ebp.shells.grid import apply_affine
 
 PAPER_MODELS = ["unet", "unet_dropout", "unet_dropblock", "phiseg", "phiseg_no_fusion"]
 BONE = {"target": [200, 3000], "structure": "bone"}
@@ -22,7 +23,7 @@ HEADING = "| Model | Dice | Volume ratio | Spread of Dice | Spread of ratio | 2D
 
 def centred_shape(label: MetaTensor) -> torch.Tensor:
     """A label on 64 voxels over 384 mm, about its centroid."""
-    centroid_world = move_points(label.affine, label.as_tensor()[0].nonzero().double().mean(0))
+    centroid_world = apply_affine(label.affine, label.as_tensor()[0].nonzero().double().mean(0))
     return target_on_grid(label, 64, Geometry.from_view(centroid_world, 64, 6).grid_to_world)
 
 
