@@ -21,7 +21,6 @@ from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
 from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.paths import BUNDLES
-from monai_ebp.transforms.drr import RenderDRR
 
 __all__ = ["inference_config", "render_drr", "segment", "unproject"]
 
@@ -84,6 +83,8 @@ def render_drr(
     Returns:
         (1, columns, rows) line integrals in millimetres of water, with an affine that places them in the CT's world.
     """
+    from monai_ebp.transforms.drr import RenderDRR  # numba takes 60 MB, which segmenting need not pay
+
     return RenderDRR(size, pixel_mm, source_mm, view)(read_ct(ct, series))
 
 

@@ -21,7 +21,7 @@ from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.errors import InputError
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.networks.checkpoints import load_stored
-from monai_ebp.transforms.label_map import MakeLabelMap
+from monai_ebp.transforms.label_map import coarse_label_map
 from monai_ebp.transforms.prompts import AttachTrueBoxesd
 from monai_ebp.transforms.training_case import labelled_organs
 
@@ -151,8 +151,8 @@ def _score(
     item = evaluator.process(item)
     seconds += perf_counter() - started
 
-    starts = [replace(organ, surface=organ.coarse) for organ in item.get("shells", ())]
-    coarse = MakeLabelMap()(starts, image)[0] if getattr(evaluator.network, "locator", None) is not None else None
+    has_locator = getattr(evaluator.network, "locator", None) is not None
+    coarse = coarse_label_map(item["shells"], image) if has_locator else None
     rows = []
     for name, mask in labelled_organs(truth, organs, scoring=True).items():
         scores = score_masks(item["pred"].as_tensor() == organs[name], mask.values, mask.grid.spacing_mm)

@@ -17,9 +17,9 @@ from monai_ebp.data.formats import Source, open_volume
 from monai_ebp.data.stored import StoredVolume
 from monai_ebp.errors import InputError
 
-__all__ = ["AIR_HU", "empty_label", "read_ct", "read_label"]
+__all__ = ["LOWEST_HU", "empty_label", "read_ct", "read_label"]
 
-AIR_HU = -1024
+LOWEST_HU = -1024
 _MAX_HU = 32767
 _SAMPLED_VOXELS = 100_000
 
@@ -91,12 +91,12 @@ def _gather_hu(stored: StoredVolume) -> np.ndarray:
     """The (Z, Y, X) voxels, cleaned a slice at a time so that only one copy of the scan is ever held."""
     dtype = np.int16 if stored.whole else np.float32
     given = stored.slices
-    if isinstance(given, np.ndarray) and given.dtype == dtype and given.min() >= AIR_HU and given.max() <= _MAX_HU:
+    if isinstance(given, np.ndarray) and given.dtype == dtype and given.min() >= LOWEST_HU and given.max() <= _MAX_HU:
         return given
     values = np.empty(stored.shape[::-1], dtype)
     any_number = stored.whole
     for index, plane in enumerate(given):
-        np.clip(plane, AIR_HU, _MAX_HU, out=values[index], casting="unsafe")
+        np.clip(plane, LOWEST_HU, _MAX_HU, out=values[index], casting="unsafe")
         if not stored.whole:
             finite = np.isfinite(plane)
             any_number = any_number or bool(finite.any())
@@ -110,7 +110,7 @@ def _gather_hu(stored: StoredVolume) -> np.ndarray:
 def _fill_from_neighbours(plane: np.ndarray, finite: np.ndarray) -> None:
     share = ndimage.uniform_filter(finite.astype(np.float32), 3)[~finite]
     total = ndimage.uniform_filter(np.where(finite, plane, 0), 3)[~finite]
-    plane[~finite] = np.where(share > 0.05, total / np.maximum(share, 0.05), AIR_HU).clip(AIR_HU)
+    plane[~finite] = np.where(share > 0.05, total / np.maximum(share, 0.05), LOWEST_HU).clip(LOWEST_HU)
 
 
 def _check_hu(name: str, values: np.ndarray) -> None:

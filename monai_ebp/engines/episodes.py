@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from monai_ebp.networks.locator import Locator
-from monai_ebp.shells.augmentation import chance, smooth_noise, uniform
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.shells.directions import DirectionGrid
+from monai_ebp.shells.draws import chance, smooth_noise, uniform
 from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.shells import Shells

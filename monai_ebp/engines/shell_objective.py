@@ -13,9 +13,10 @@ from monai_ebp.losses.partial_labels import PartialLabelLoss
 from monai_ebp.losses.steps import RobustStepLoss, error_loss
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.networks.locator import Locator
-from monai_ebp.shells.augmentation import augment, uniform
+from monai_ebp.shells.augmentation import augment
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.shells.directions import DirectionGrid
+from monai_ebp.shells.draws import uniform
 from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.pooling import pool

@@ -12,10 +12,22 @@ from torch.nn import functional
 __all__ = ["CompactUNet", "convolution"]
 
 
+class _NormedConvolution(nn.Sequential):
+    """A convolution, batch norm and ReLU. In eval mode the norm is folded into the kernel, which saves a pass."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        layer, norm = self[0], self[1]
+        if self.training:
+            return norm(layer(x)).relu_()
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        kernel = layer.weight * scale.view([-1] + [1] * (x.ndim - 1))
+        return layer._conv_forward(x, kernel, norm.bias - scale * norm.running_mean).relu_()
+
+
 def convolution(dims: int, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
     """Return a convolution that divides the size by ``stride``, with batch norm and ReLU."""
     layer = Conv[Conv.CONV, dims](in_channels, out_channels, kernel, stride, (kernel - stride) // 2, bias=False)
-    return nn.Sequential(layer, Norm[Norm.BATCH, dims](out_channels), nn.ReLU(inplace=True))
+    return _NormedConvolution(layer, Norm[Norm.BATCH, dims](out_channels))
 
 
 class _Residual(nn.Module):

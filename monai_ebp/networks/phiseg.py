@@ -10,7 +10,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributions import Normal, kl_divergence
 
-from monai_ebp.networks.unet_2d3d import SAMPLES_AT_ONCE, Decoder3d, Encoder, depth_strides, two_convs
+from monai_ebp.networks.unet_2d3d import (
+    SAMPLES_AT_ONCE,
+    Decoder3d,
+    Encoder,
+    depth_strides,
+    lay_channels_last,
+    two_convs,
+)
 from monai_ebp.networks.unprojector import Unprojector
 
 __all__ = ["Distillation", "Fusion", "LatentHierarchy", "PhiSeg2d3d"]
@@ -99,6 +106,7 @@ class PhiSeg2d3d(Unprojector):
         self.likelihood = Decoder3d(widths[::-1], [latents + 1] * 3)
         self.head = nn.Conv3d(width, 1, 1)
         self.fusion = Fusion(width // 2) if fusion else None
+        lay_channels_last(self)
 
     def _decode(self, latents: list[Tensor]) -> Tensor:
         """Repeat each 2D latent in depth, beside a channel that says how deep, and run the likelihood network."""

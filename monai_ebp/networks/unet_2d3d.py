@@ -25,6 +25,13 @@ def two_convs(dims: int, before: int, after: int) -> nn.Sequential:
     return nn.Sequential(Convolution(dims, before, after, **layers), Convolution(dims, after, after, **layers))  # type: ignore[arg-type]
 
 
+def lay_channels_last(network: nn.Module) -> None:
+    """Store a network's 3D kernels in the layout in which convolutions are fastest."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv3d | nn.ConvTranspose3d):
+            layer.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+
 def depth_strides(size: int) -> list[int]:
     """Five strides whose product is ``size``, a power of two."""
     doublings = size.bit_length() - 1
@@ -115,6 +122,7 @@ class UNet2d3d(Unprojector):
         self.encoder = Encoder(3, width // 2, widths)
         self.decoder = Decoder3d(widths[::-1], widths[-2::-1], dropout, block)
         self.head = nn.Conv3d(width, 1, 1)
+        lay_channels_last(self)
 
     def _decode(self, levels: list[Tensor], noisy: bool) -> Tensor:
         return self.decoder(levels[0], levels[1:], noisy)

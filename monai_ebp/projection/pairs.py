@@ -16,9 +16,10 @@ from torch import Tensor
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.render import AIR_HU
 from monai_ebp.projection.siddon import mean_along_rays
+from monai_ebp.shells.draws import smooth_noise, uniform, uniforms
 from monai_ebp.shells.grid import apply_affine
 
-__all__ = ["Variation", "draw_rays", "prepare_case", "render_pairs", "smooth_noise", "structure_centre", "uniform"]
+__all__ = ["Variation", "draw_rays", "prepare_case", "render_pairs", "structure_centre"]
 
 _WORKING_VOXEL_MM = 2.5
 _EXTENSION_MM = 100.0
@@ -50,17 +51,6 @@ class Variation:
     warp_mm: float = 4.0
     mirror_share: float = 0.0
     extend: bool = True
-
-
-def uniform(low: float, high: float, *shape: int, device: torch.device | str = "cpu") -> Tensor:
-    """Random numbers between ``low`` and ``high``."""
-    return torch.empty(shape, device=device).uniform_(low, high)
-
-
-def smooth_noise(count: int, channels: int, knots: int, size: int, device: torch.device) -> Tensor:
-    """(count, channels, size, size) noise of about unit variance that runs through ``knots`` values along a side."""
-    basis = F.interpolate(torch.eye(knots, device=device)[None, None], (knots, size), mode="bicubic")[0, 0]
-    return basis.T @ torch.randn(count, channels, knots, knots, device=device) @ basis
 
 
 def structure_centre(target: Tensor, voxel_to_world: Tensor) -> Tensor:
@@ -103,18 +93,18 @@ def _look_up(padded: Tensor, ends_voxel: Tensor, depths: Tensor) -> Tensor:
 
 
 def _draw_lines(variation: Variation, size: int, view: str) -> Tensor:
-    field_mm, source_mm = (float(uniform(low, high)) for low, high in (variation.field_mm, variation.source_mm))
+    field_mm, source_mm = (uniform(low, high) for low, high in (variation.field_mm, variation.source_mm))
     in_front, mirrored = (torch.rand(2) < torch.tensor([variation.front_share, variation.mirror_share])).tolist()
     geometry = Geometry.from_view(
         size=size,
         pixel_mm=field_mm / size,
         source_mm=source_mm,
         view="AP" if in_front and view == "PA" else view,
-        rotation_deg=(uniform(-1, 1, 3) * variation.rotation_deg).tolist(),
+        rotation_deg=(uniforms(-1, 1, 3) * variation.rotation_deg).tolist(),
     )
     pose = geometry.camera_to_world
-    pose[:3, 3] = pose[:3, :2] @ (uniform(-1, 1, 2) * variation.shift * field_mm).double()
-    stretch = (uniform(-1, 1, 3) * variation.stretch).exp() * torch.tensor([-1.0 if mirrored else 1.0, 1.0, 1.0])
+    pose[:3, 3] = pose[:3, :2] @ (uniforms(-1, 1, 2) * variation.shift * field_mm).double()
+    stretch = (uniforms(-1, 1, 3) * variation.stretch).exp() * torch.tensor([-1.0 if mirrored else 1.0, 1.0, 1.0])
     return (stretch[:, None] * geometry.ray_matrices(-field_mm, field_mm)[:, :3]).float()
 
 
@@ -123,9 +113,8 @@ def draw_rays(count: int, size: int, variation: Variation, device: torch.device,
     lines = torch.stack([_draw_lines(variation, size, view) for _ in range(count)]).flatten(1, 2)
     pixels = Geometry(torch.eye(4), (size, size)).pixels(device).float()
     # The ends lie far outside the body, so the part that differs between them must be the larger.
-    shared, opposed = (smooth_noise(count, 6, 4, size, device) + 0.35 * smooth_noise(count, 6, 9, size, device)).chunk(
-        2, dim=1
-    )
+    broad, fine = (smooth_noise(6 * count, (knots, knots), (size, size), device, cubic=True) for knots in (4, 9))
+    shared, opposed = (broad + 0.35 * fine).view(count, 2, 3, size, size).unbind(1)
     warp = torch.cat([shared - 3 * opposed, shared + 3 * opposed], dim=1) * variation.warp_mm
     rays = (lines.to(device, non_blocking=True) @ pixels.flatten(0, 1).T).unflatten(2, (size, size)) + warp
     return rays.permute(0, 2, 3, 1).contiguous().unflatten(-1, (2, 3))
@@ -145,7 +134,7 @@ def render_pairs(cases: Sequence[Mapping[str, Any]], rays_mm: Tensor, size: int,
     for case, rays, ends in zip(cases, rays_mm.chunk(len(cases)), ends_mm.chunk(len(cases)), strict=True):
         targets.append(_look_up(case["target"], apply_affine(case["world_to_voxel"], ends), depths)[:, None])
         rays, margin = apply_affine(case["world_to_voxel"], rays), case["margin"]
-        below, above = (uniform(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
+        below, above = (uniforms(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
         rays[..., 0] += below
         films.append(mean_along_rays(case["hu"][margin - below : len(case["hu"]) - margin + above], rays, AIR_HU))
     lengths_mm = (rays_mm[..., 1, :] - rays_mm[..., 0, :]).square().sum(-1).sqrt()

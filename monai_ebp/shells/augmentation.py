@@ -1,6 +1,6 @@
 """Random changes that make a few training scans stand in for other patients, scanners and contrast phases.
 
-Intensities are in window units, from -1 to 1; one unit is about 190 HU. Draws come from torch's global generator.
+Intensities are in window units, from -1 to 1; one unit is about 190 HU.
 """
 
 from __future__ import annotations
@@ -9,49 +9,50 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from monai_ebp.shells.case import TrainingCase
+from monai_ebp.shells.draws import chance, smooth_noise, uniform
 from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import apply_affine
 from monai_ebp.shells.pooling import pool
 
-__all__ = ["augment", "chance", "smooth_noise", "uniform"]
+__all__ = ["augment"]
 
 _SOFT_TISSUE = -0.12
 _TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
 
 
-def uniform(low: float, high: float) -> float:
-    """Draw one number."""
-    return low + (high - low) * float(torch.rand(()))
-
-
-def chance(probability: float) -> bool:
-    """Toss a weighted coin."""
-    return uniform(0, 1) < probability
-
-
-def smooth_noise(count: int, knots: Sequence[int], size: Sequence[int], device: torch.device) -> Tensor:
-    """Return ``count`` 2D or 3D maps of normal noise, drawn at ``knots`` and interpolated to ``size``."""
-    noise = torch.randn(1, count, *knots, device=device)
-    mode = "bilinear" if len(size) == 2 else "trilinear"
-    return functional.interpolate(noise, tuple(size), mode=mode, align_corners=True)[0]
-
-
-def _cut(case: TrainingCase) -> TrainingCase:
-    """End the scan above or below a random point inside an organ, and at times narrow its field of view."""
-    points = torch.cat(list(case.pivots_world.values()))
-    voxel = apply_affine(torch.linalg.inv(case.image.voxel_to_world), points[torch.randint(len(points), ())])
-    size, level = case.image.grid.shape, int(voxel[2].clamp(0, case.image.grid.shape[2] - 1))
-    sides = [slice(int(uniform(0, 0.2) * n), n - int(uniform(0, 0.2) * n)) if chance(0.3) else slice(n) for n in size]
-    window = (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3))
+def _crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
     image = case.image[window]
     pivots = {organ: points[image.grid.contains(points)] for organ, points in case.pivots_world.items()}
     pivots = {organ: points for organ, points in pivots.items() if len(points)}
     corners = image.grid.corners_world()
     distances = {organ: case.distances[organ][case.distances[organ].grid.window(corners, -1)] for organ in pivots}
     return TrainingCase(image, case.labels[window], case.labelled, distances, pivots)
+
+
+def _organ_levels(case: TrainingCase) -> Tensor:
+    """Return the slice of each pivot."""
+    voxels = apply_affine(torch.linalg.inv(case.image.voxel_to_world), torch.cat(list(case.pivots_world.values())))
+    return voxels[:, 2].clamp(0, case.image.grid.shape[2] - 1).int()
+
+
+def _cut_through(case: TrainingCase) -> TrainingCase:
+    """End the scan above or below a random point inside an organ, and at times narrow its field of view."""
+    levels, size = _organ_levels(case), case.image.grid.shape
+    level = int(levels[torch.randint(len(levels), ())])
+    sides = [slice(int(uniform(0, 0.2) * n), n - int(uniform(0, 0.2) * n)) if chance(0.3) else slice(n) for n in size]
+    return _crop(case, (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3)))
+
+
+def _cut_clear(case: TrainingCase) -> TrainingCase:
+    """Keep only a part below or above all organs, if there is one, so that the scan's end alone is no sign of them."""
+    levels, slice_mm = _organ_levels(case), case.image.grid.spacing_mm[2]
+    gap = int(uniform(8, 70) / slice_mm)
+    part = slice(max(int(levels.min()) - gap, 0)) if chance(0.7) else slice(int(levels.max()) + gap + 1, None)
+    if case.image.values[:, :, part].shape[2] * slice_mm < 30:
+        return case
+    return _crop(case, (slice(None), slice(None), part))
 
 
 def _move(case: TrainingCase) -> TrainingCase:
@@ -78,7 +79,8 @@ def _retone(values: Tensor) -> Tensor:
     tones[1:] += 0.04 * torch.randn(len(tones) - 1) + 0.07 * torch.randn(())
     tones[-1] = uniform(float(tones[-2]), 1.0) if chance(0.25) else 1.0
     slopes = tones.cummax(0).values.diff() / _TONE_KNOTS.diff()
-    toned = (values + 1) * float(slopes[0]) - 1
+    darkening = uniform(0, 0.25) if chance(0.3) else 0.0  # sinks fat to the window's floor, where air lies
+    toned = (values + 1).mul_(float(slopes[0])).sub_(1 + darkening)
     for knot, bend in zip(_TONE_KNOTS[1:-1].tolist(), slopes.diff().tolist(), strict=True):
         toned.add_((values - knot).relu_(), alpha=bend)
     return toned
@@ -99,16 +101,19 @@ def _restain(image: Field, distance: Field) -> None:
 
 
 def augment(case: TrainingCase) -> TrainingCase:
-    """Return the case with another field of view, pose, contrast, slice thickness and noise."""
+    """Return the case with another field of view, pose, contrast, voxel size and noise."""
     if case.pivots_world and chance(0.35):
-        case = _cut(case)
+        case = _cut_through(case)
+    elif case.pivots_world and chance(0.3):
+        case = _cut_clear(case)
     case = _move(case)
     image = case.image.holding(_retone(case.image.values) if chance(0.75) else case.image.values.clone())
     for distance in case.distances.values():
         if chance(0.3):
             _restain(image, distance)
     if chance(0.3):
-        image = pool(image, (1, 1, uniform(3, 8)))
+        pixel_mm = 3.2 if chance(0.35) else 1.0
+        image = pool(image, (pixel_mm, pixel_mm, uniform(3, 8)))
     if chance(0.6):
         image.values.add_(torch.rand_like(image.values).sub_(0.5), alpha=uniform(0, 0.65) ** 2)
     image.values.clamp_(-1, 1)

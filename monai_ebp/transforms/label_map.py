@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 from torch import Tensor
 
-from monai_ebp.data.volumes import AIR_HU, empty_label
+from monai_ebp.data.volumes import LOWEST_HU, empty_label
 from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
 from monai_ebp.shells.distance import bounding_window
 from monai_ebp.shells.field import Field
@@ -20,7 +21,7 @@ from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.fusion import shell_agreement
 from monai_ebp.surface.voxels import paint_surfaces
 
-__all__ = ["MakeLabelMap", "MakeLabelMapd"]
+__all__ = ["MakeLabelMap", "MakeLabelMapd", "coarse_label_map"]
 
 REPORT_VERSION = 1
 
@@ -31,7 +32,7 @@ def _meets_padding(shells: Shells, scan: Tensor, grid: VoxelGrid) -> bool:
     beyond = (shells.ending_points() + 3 * shells.directions).flatten(0, 2)
     voxels = apply_affine(torch.linalg.inv(grid.voxel_to_world), beyond[grid.contains(beyond)]).round().long()
     voxels = voxels.cpu().clamp(min=0).minimum(torch.tensor(grid.shape) - 1)
-    return int((scan[voxels.unbind(1)] <= AIR_HU).sum()) > 0.02 * len(beyond)
+    return int((scan[voxels.unbind(1)] <= LOWEST_HU).sum()) > 0.02 * len(beyond)
 
 
 class MakeLabelMap(Transform):
@@ -66,6 +67,11 @@ class MakeLabelMap(Transform):
                 or _meets_padding(organ.shells, scan, labels.grid),
             )
         return {**entry, "prompt": prompt, "shells": len(organ.shells)}
+
+
+def coarse_label_map(organs: Sequence[OrganShells], image: MetaTensor) -> MetaTensor:
+    """Return the label map of the locator's masks, from which the shells started."""
+    return MakeLabelMap()([replace(organ, surface=organ.coarse) for organ in organs], image)[0]
 
 
 class MakeLabelMapd(Transform):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from monai.data import MetaTensor
@@ -13,7 +12,7 @@ from monai_ebp.inferers.boundary import ShellInferer
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.metrics.shell_quality import converged_share, inter_pivot_dice
 from monai_ebp.networks.boundary import BoundaryNet
-from monai_ebp.transforms.label_map import MakeLabelMap
+from monai_ebp.transforms.label_map import coarse_label_map
 from monai_ebp.transforms.prompts import AttachTrueBoxesd
 from monai_ebp.transforms.training_case import labelled_organs
 
@@ -43,7 +42,7 @@ class ScoreOrgansd(Transform):
         image, asked = data["image"], data["result"]["structures"]
         variants: dict[str, MetaTensor] = {"": data["pred"]}
         if self.network.locator is not None:
-            variants["coarse_"], _ = MakeLabelMap()([replace(o, surface=o.coarse) for o in data["shells"]], image)
+            variants["coarse_"] = coarse_label_map(data["shells"], image)
         if self.box_inferer is not None and self.reconstruction is not None:
             boxed = AttachTrueBoxesd({name: entry["label"] for name, entry in asked.items()})(data)
             boxed["pred"] = self.box_inferer(boxed["image"][None], self.network)[0]

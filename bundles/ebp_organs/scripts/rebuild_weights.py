@@ -22,19 +22,19 @@ from monai_ebp.data.writing import write_files
 from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
-DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.45, "upper chest": 0.12, "painted": 0.17}
-CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 6000}
+DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.45, "upper chest": 0.12, "painted": 0.14}
+CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 8000}
 GPU_BATCH = {"cases_per_step": 6, "shells_per_case": 20, "patch": [80, 64, 64], "epoch_length": 500, "cache_mb": 20_000}
 LEAST_CONFIDENCE = 0.935
 """An organ on which the shells agree less than this stays unlabelled."""
 LEAKING = {
-    "liver_5": "right kidney",
-    "4dlung_113": "spleen",
-    "lidc_0002": "liver",
-    "lidc_0003": "liver",
-    "lungdx_A0002": "liver",
+    "liver_5": ["right kidney"],
+    "4dlung_113": ["spleen"],
+    "lidc_0002": ["liver", "spleen"],
+    "lidc_0293": ["liver"],
+    "lungdx_A0001": ["liver"],
 }
-"""So do these, whose overlays show leaks into the bowel, stomach or heart that self-training would only entrench."""
+"""So do these, whose overlays show leaks into the bowel or stomach that self-training would only entrench."""
 
 
 def run_bundle(config: str, **settings: Any) -> None:
@@ -48,7 +48,7 @@ def model_label(case: dict[str, Any], organs: dict[str, int], found: Path, folde
     label = read_label(found / f"{case['case']}_seg.nii.gz")
     report = json.loads((found / f"{case['case']}_report.json").read_text())["structures"]
     doubtful = [name for name, entry in report.items() if entry["found"] and entry["confidence"] < LEAST_CONFIDENCE]
-    doubtful.append(LEAKING.get(case["case"]))
+    doubtful += LEAKING.get(case["case"], [])
     for name, value in organs.items():
         if name in doubtful or name in case["labels"]:
             label[label == value] = 0
@@ -76,7 +76,8 @@ def assemble(roots: dict[str, Path], held_out: list[str], teacher: Path | None, 
         del sets["chest"]
     else:
         scans = [case["image"] for name in ("liver", "chest") for case in sets[name]]
-        run_bundle("inference.json", dataset_dir=scans, checkpoint=str(teacher), output_dir=str(folder / "found"))
+        thorough = {"inferer#pivots": 80, "checkpoint": str(teacher)}
+        run_bundle("inference.json", dataset_dir=scans, output_dir=str(folder / "found"), **thorough)
     for name, cases in sets.items():
         relabel = teacher is not None and name in ("liver", "chest")
         entries = [
@@ -101,7 +102,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds the MSD-layout roots abdomen, liver and chest, and shapes/btcv")
     parser.add_argument("work", type=Path, help="where everything is written; the result is model.pt")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[20, 28, 43], help="training time of each round")
+    parser.add_argument("--minutes", type=float, nargs="+", default=[20, 28, 43, 75], help="of training in each round")
     parser.add_argument("--hold-out", nargs="+", default=[], metavar="CASE", help="subjects to keep out of training")
     arguments = parser.parse_args()
     data, work = arguments.data.resolve(), arguments.work.resolve()
@@ -109,7 +110,7 @@ def main() -> None:
 
     roots = {name: data / name for name in ("abdomen", "liver", "chest")} | {"painted": work / "painted"}
     if not (roots["painted"] / "dataset.json").exists():
-        paint_dataset(data / "shapes" / "btcv", roots["painted"], copies=2, extremities=8)
+        paint_dataset(data / "shapes" / "btcv", roots["painted"], copies=3, extremities=8)
     teacher = None
     for index, minutes in enumerate(arguments.minutes):
         folder = work / f"round{index}"

@@ -80,9 +80,12 @@ def paint_bowel(trunk: Trunk, clearance: Tensor) -> None:
         ]
     ) + rng.normal(0, 6, (9, 3))
     path = np.vstack([canvas.curve(start, end, 6, 25) for start, end in pairwise(corners)])
-    radii = rng.uniform(12, 21) + 4 * np.sin(np.arange(len(path)) / 17 + rng.uniform(0, 6))
+    radii = rng.uniform(12, 23) + 4 * np.sin(np.arange(len(path)) / 17 + rng.uniform(0, 6))
     colon = (canvas.tubes(path, radii + 1.5 * np.sin(np.arange(len(path)) * 1.3)) + lumps).minimum(room)
     canvas.paint(colon, tissues["bowel"] - 15)
+    if rng.uniform() < 0.35:  # full of fluid, it is as smooth as the tip of a solid organ
+        canvas.paint(colon - 2.5, rng.uniform(5, 70) + rng.uniform(2, 8) * speckle)
+        return
     stool = rng.uniform(0, oral_hu) + 20 * speckle - rng.uniform(50, 500) * (speckle - 0.3).clamp(min=0)
     canvas.paint(colon - 2.5, stool.clamp(min=AIR_HU))
     canvas.paint((colon - 2).minimum(8 * (-lumps - rng.uniform(-0.5, 1))), AIR_HU)
@@ -168,13 +171,16 @@ def _fill_hollow(
 ) -> None:
     rng = canvas.rng
     below = _true_depth(canvas, depth > 0)
-    canvas.hu += tissues["bowel"] - rng.uniform(0, 20)
+    wall_hu = tissues["bowel"] + rng.uniform(-20, 10)
+    canvas.hu += wall_hu
     if not is_stomach:
         canvas.paint(below - 1.2, tissues["fluid"])
         return
     speckle = canvas.noise(4)
     lumen = below - rng.uniform(3, 9) + 1.5 * speckle
     food = 30 + 15 * speckle - 250 * (speckle - 1).clamp(min=0)
-    contents: list[Tensor | float] = [tissues["fluid"], food, rng.uniform(90, 350), tissues["bowel"] - 25 + 8 * speckle]
+    mucus = wall_hu - rng.uniform(0, 25) + 8 * speckle
+    contents: list[Tensor | float] = [tissues["fluid"], food, rng.uniform(90, 350), mucus, mucus]
     canvas.paint(lumen, contents[rng.integers(len(contents))])
-    canvas.paint((below - 2.5).minimum(canvas.y - np.quantile(points[:, 1], rng.uniform(0.55, 1))), AIR_HU)
+    gas_level = np.quantile(points[:, 1], min(rng.uniform(0.55, 1.25), 1))
+    canvas.paint((below - 2.5).minimum(canvas.y - gas_level), AIR_HU)
