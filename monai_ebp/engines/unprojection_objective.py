@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +15,12 @@ from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
 from monai_ebp.networks.unprojector import Unprojector
 from monai_ebp.projection.appearance import collimate, draw_impostors, reframe, rescale, vary_appearance
-from monai_ebp.projection.pairs import Variation, draw_rays, render_pairs
+from monai_ebp.projection.pairs import Variation, draw_rays, render_films, render_pairs
 
 __all__ = ["FilmBatch", "UnprojectionObjective"]
 
 _CHECK_SIZE = 64
+_KEPT_PAIRS = 128
 _REAL_APPEARANCE = 0.4  # real films already have a tone curve
 
 
@@ -51,6 +53,7 @@ class UnprojectionObjective(nn.Module):
         real_per_step: Real films in a step.
         adaptation_weight: The weight of the losses on real films.
         shadow_share: A ray is in a target's shadow if it crosses this share of the target's greatest thickness.
+        replayed: Recent pairs that join each step in a new appearance, as rendering costs a small network's pass.
     """
 
     def __init__(
@@ -64,11 +67,14 @@ class UnprojectionObjective(nn.Module):
         real_per_step: int = 4,
         adaptation_weight: float = 0.5,
         shadow_share: float = 0.3,
+        replayed: int = 0,
     ) -> None:
         super().__init__()
         self.network, self.loss, self.views = network, loss, views
         self.variation, self.appearance = variation or Variation(), appearance
         self.real_per_step, self.adaptation_weight, self.shadow_share = real_per_step, adaptation_weight, shadow_share
+        self.replayed = replayed
+        self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_KEPT_PAIRS)
         with plain_errors():
             pairs = [self._shrink(real_films[index]) for index in range(len(real_films))]
         if network.settings["reconstructs"] and not pairs:
@@ -90,13 +96,15 @@ class UnprojectionObjective(nn.Module):
         """Make one step's data, on the cases' device."""
         size, device, variation = self.network.size, cases[0]["hu"].device, self.variation
         rays = draw_rays(len(cases) * self.views, 2 * size, variation, device)
-        films, targets = render_pairs(cases, rays, size, variation.extend)
+        films, targets = self._with_replays(*render_pairs(cases, rays, size, variation.extend))
         side_rays = draw_rays(max(len(films) // 8, 1), _CHECK_SIZE, variation, device, "lateral")
-        laterals = self._vary(render_pairs(cases[:1], side_rays, 1, variation.extend)[0], self.appearance)
+        laterals = self._vary(render_films(cases[0], side_rays, variation.extend), self.appearance)
         films, targets = collimate(self._vary(films, self.appearance), targets)
         real_films, real_masks = self._draw_real(device)
         frontal = F.adaptive_avg_pool2d(torch.cat([films, real_films]), _CHECK_SIZE)
-        impostors, kinds = draw_impostors(frontal, laterals, [case["hu"] for case in cases[: 2 * len(laterals)]])
+        impostors, kinds = draw_impostors(
+            frontal, laterals, [cases[index % len(cases)]["hu"] for index in range(2 * len(laterals))]
+        )
         return FilmBatch(
             F.avg_pool2d(films, 2 * size // self.network.film_size),
             targets,
@@ -105,6 +113,14 @@ class UnprojectionObjective(nn.Module):
             torch.cat([frontal, impostors]),
             F.pad(kinds, (len(frontal), 0)),
         )
+
+    def _with_replays(self, films: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        if not self.replayed:
+            return films, targets
+        self._recent.extend(zip(films.split(1), targets.half().split(1), strict=True))
+        drawn = torch.randint(len(self._recent), (self.replayed,)).tolist()
+        old_films, old_targets = zip(*(self._recent[index] for index in drawn), strict=True)
+        return torch.cat([films, *old_films]), torch.cat([targets, *old_targets])
 
     @staticmethod
     def _vary(films: Tensor, strength: float) -> Tensor:

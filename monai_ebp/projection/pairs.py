@@ -1,6 +1,6 @@
 """Batches of DRRs with their aligned 3D targets, in random poses and anatomies, made on the scans' own device.
 
-No volume is ever warped. Each ray's two ends are moved instead, and the film and the target follow the same rays.
+No volume is ever warped. The rays are bent instead, and the film and the target follow the same rays.
 """
 
 from __future__ import annotations
@@ -19,10 +19,12 @@ from monai_ebp.projection.siddon import mean_along_rays
 from monai_ebp.shells.draws import smooth_noise, uniform, uniforms
 from monai_ebp.shells.grid import apply_affine
 
-__all__ = ["Variation", "draw_rays", "prepare_case", "render_pairs", "structure_centre"]
+__all__ = ["Variation", "draw_rays", "prepare_case", "render_films", "render_pairs", "structure_centre"]
 
 _WORKING_VOXEL_MM = 2.5
 _EXTENSION_MM = 100.0
+_JOINTS = torch.tensor([-1, -1 / 2, -1 / 3, -1 / 6, 0, 1 / 6, 1 / 3, 1 / 2, 1])
+"""The depths at which a ray may bend, in widths of the film."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class Variation:
         shift: The structure's distance from the film's centre, as a share of the film's width.
         rotation_deg: The turn about each axis.
         stretch: The relative change of the patient's width, height and depth.
-        warp_mm: The standard deviation of a smooth deformation, which differs from front to back.
+        warp_mm: The standard deviation of a smooth 3D deformation. Tissue keeps its HU, so the film darkens where the
+            lung is made thicker, and a network learns to read depth from the film, not to recall its few patients.
         mirror_share: The share of patients with left and right exchanged.
         extend: Whether scans continue, by a random length, beyond their first and last slice. Without it a network
             finds the top of the lungs from the edge of the scan, which real films do not show.
@@ -47,8 +50,8 @@ class Variation:
     front_share: float = 0.1
     shift: float = 0.08
     rotation_deg: float = 5.0
-    stretch: float = 0.1
-    warp_mm: float = 4.0
+    stretch: float = 0.06
+    warp_mm: float = 6.5
     mirror_share: float = 0.0
     extend: bool = True
 
@@ -82,14 +85,25 @@ def prepare_case(volume_hu: Tensor, target: Tensor, voxel_to_world: Tensor) -> d
     }
 
 
-def _look_up(padded: Tensor, ends_voxel: Tensor, depths: Tensor) -> Tensor:
-    """The nearest voxels at ``depths`` along rays (B, 2, columns, rows, 3); several times faster than `grid_sample`."""
+def _look_up(padded: Tensor, joints_voxel: Tensor, depths: Tensor) -> Tensor:
+    """The nearest voxels at (B, D) ``depths`` along rays (B, columns, rows, joints, 3): (B, D, columns, rows)."""
+    joints = _JOINTS.to(depths)
+    passed = ((depths[..., None] - joints[:-1]) / joints.diff()).clamp(0, 1)
+    weights = -F.pad(F.pad(passed, (0, 1)), (1, 0), value=1.0).diff()
     offsets = []
     for axis, (count, stride) in enumerate(zip(padded.shape, padded.stride(), strict=True)):
-        near, far = (ends_voxel[..., axis] + 1.5).chunk(2, dim=1)  # one for the padding, and a half to round
-        offsets.append(torch.addcmul(near, far - near, depths).clamp_(0, count - 1).int().mul_(stride))
-    flat = offsets[0].add_(offsets[1]).add_(offsets[2])
-    return padded.view(-1).index_select(0, flat.view(-1)).view_as(flat)
+        places = weights @ (joints_voxel[..., axis].flatten(1, 2).mT + 1.5)  # one for the padding, a half to round
+        offsets.append(places.clamp_(0, count - 1).int().mul_(stride))
+    flat = offsets[0].add_(offsets[1]).add_(offsets[2])  # several times faster than `grid_sample`
+    return padded.view(-1).index_select(0, flat.view(-1)).view(*depths.shape, *joints_voxel.shape[1:3])
+
+
+def _centred_target(padded: Tensor, joints_voxel: Tensor, size: int) -> Tensor:
+    """The target along the rays, with its centroid in the middle of the depth however the rays are bent."""
+    depths = ((torch.arange(size, device=padded.device) + 0.5) / size - 0.5).expand(len(joints_voxel), -1)
+    profile = _look_up(padded, joints_voxel[:, 1::3, 1::3], depths).sum((2, 3))
+    centre = (profile * depths).sum(1, keepdim=True) / profile.sum(1, keepdim=True).clamp(min=1e-6)
+    return _look_up(padded, joints_voxel, depths + centre)
 
 
 def _draw_lines(variation: Variation, size: int, view: str) -> Tensor:
@@ -109,33 +123,38 @@ def _draw_lines(variation: Variation, size: int, view: str) -> Tensor:
 
 
 def draw_rays(count: int, size: int, variation: Variation, device: torch.device, view: str = "PA") -> Tensor:
-    """Random rays (count, size, size, 2, 3) in millimetres from the structure's centre, twice as long as the field."""
-    lines = torch.stack([_draw_lines(variation, size, view) for _ in range(count)]).flatten(1, 2)
+    """Random bent rays (count, size, size, joints, 3), in millimetres from the structure's centre."""
+    near, far = torch.stack([_draw_lines(variation, size, view) for _ in range(count)], dim=1)[:, :, None]
+    lines = torch.lerp(near, far, (_JOINTS[:, None, None] + 1) / 2).to(device, non_blocking=True)
     pixels = Geometry(torch.eye(4), (size, size)).pixels(device).float()
-    # The ends lie far outside the body, so the part that differs between them must be the larger.
-    broad, fine = (smooth_noise(6 * count, (knots, knots), (size, size), device, cubic=True) for knots in (4, 9))
-    shared, opposed = (broad + 0.35 * fine).view(count, 2, 3, size, size).unbind(1)
-    warp = torch.cat([shared - 3 * opposed, shared + 3 * opposed], dim=1) * variation.warp_mm
-    rays = (lines.to(device, non_blocking=True) @ pixels.flatten(0, 1).T).unflatten(2, (size, size)) + warp
-    return rays.permute(0, 2, 3, 1).contiguous().unflatten(-1, (2, 3))
+    rays = (lines @ pixels.flatten(0, 1).T).unflatten(-1, (size, size))
+    for knots, share in ((4, 1.0), (8, 0.55)):
+        bends = smooth_noise(3 * count, [knots] * 3, (len(_JOINTS) - 2, size, size), device, cubic=True)
+        rays[:, 1:-1].add_(bends.unflatten(0, (count, 3)).transpose(1, 2), alpha=share * variation.warp_mm)
+    return rays.permute(0, 3, 4, 1, 2)
+
+
+def render_films(case: Mapping[str, Any], rays_mm: Tensor, extend: bool) -> Tensor:
+    """Render a prepared case as films (B, 1, columns, rows), in millimetres of water in the deformed patient."""
+    joints, margin = apply_affine(case["world_to_voxel"], rays_mm), case["margin"]
+    below, above = (uniforms(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
+    joints[..., 0] += below
+    volume_hu = case["hu"][margin - below : len(case["hu"]) - margin + above]
+    means = mean_along_rays(volume_hu, joints.unfold(-2, 2, 1).mT, AIR_HU) @ (_JOINTS.diff() / 2).to(joints)
+    lengths_mm = (rays_mm[..., -1, :] - rays_mm[..., 0, :]).square().sum(-1).sqrt()
+    return (means * lengths_mm / -AIR_HU)[:, None]
 
 
 def render_pairs(cases: Sequence[Mapping[str, Any]], rays_mm: Tensor, size: int, extend: bool) -> tuple[Tensor, Tensor]:
     """Render prepared cases along ``rays_mm``, of which each case takes an equal share.
 
     Returns:
-        The films (B, 1, columns, rows) in millimetres of water, and the targets (B, 1, depth, columns, rows) of side
-        ``size``: the middle half of the same rays, so a target is as deep as its film is wide.
+        The films, and the targets (B, 1, depth, columns, rows) of side ``size``, each as deep as its film is wide.
     """
-    depths = (torch.arange(size, device=rays_mm.device)[:, None, None] + 0.5) / (2 * size) + 0.25
-    pooled = F.adaptive_avg_pool2d(rays_mm.flatten(-2).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
-    ends_mm = pooled.unflatten(-1, (2, 3)).movedim(-2, 1).contiguous()
     films, targets = [], []
-    for case, rays, ends in zip(cases, rays_mm.chunk(len(cases)), ends_mm.chunk(len(cases)), strict=True):
-        targets.append(_look_up(case["target"], apply_affine(case["world_to_voxel"], ends), depths)[:, None])
-        rays, margin = apply_affine(case["world_to_voxel"], rays), case["margin"]
-        below, above = (uniforms(-0.5, 1.5, 2).clamp(0, 1) * margin * extend).int().tolist()
-        rays[..., 0] += below
-        films.append(mean_along_rays(case["hu"][margin - below : len(case["hu"]) - margin + above], rays, AIR_HU))
-    lengths_mm = (rays_mm[..., 1, :] - rays_mm[..., 0, :]).square().sum(-1).sqrt()
-    return (torch.cat(films) * lengths_mm / -AIR_HU)[:, None], torch.cat(targets)
+    for case, rays in zip(cases, rays_mm.chunk(len(cases)), strict=True):
+        pooled = F.adaptive_avg_pool2d(rays.flatten(-2).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
+        joints_voxel = apply_affine(case["world_to_voxel"], pooled.unflatten(-1, (-1, 3)))
+        targets.append(_centred_target(case["target"], joints_voxel, size)[:, None])
+        films.append(render_films(case, rays, extend))
+    return torch.cat(films), torch.cat(targets)

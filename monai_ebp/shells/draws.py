@@ -19,7 +19,7 @@ def uniforms(low: float, high: float, *shape: int, device: torch.device | str = 
 
 def uniform(low: float, high: float) -> float:
     """Draw one number."""
-    return float(uniforms(low, high))
+    return low + (high - low) * float(torch.rand(()))
 
 
 def chance(probability: float) -> bool:

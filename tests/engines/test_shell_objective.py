@@ -48,6 +48,16 @@ def test_augmentation_keeps_image_labels_distances_and_pivots_together(seed):
     assert torch.equal(case.image.values, before)
 
 
+def test_some_augmented_scans_end_short_of_their_organs():
+    label = torch.zeros(1, 12, 12, 90, dtype=torch.uint8)
+    label[:, 3:9, 3:9, 40:50] = 3
+    item = {"image": MetaTensor(label * 70.0 - 100, AFFINE), "label": MetaTensor(label, AFFINE)}
+    case = PrepareTrainingCased(small_network())(item)["training_case"]
+    empty = [varied for varied in (augment(case) for _ in range(50)) if not varied.pivots_world]
+    assert 3 <= len(empty) <= 20
+    assert all(not varied.labels.values.any() and varied.labelled[0] for varied in empty)
+
+
 def test_both_networks_learn_a_ball():
     network = small_network()
     objective, cases = ShellObjective(network, patch=[16, 16, 16], augmented=False), [ball_case(network)] * 2

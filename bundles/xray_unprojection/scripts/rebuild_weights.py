@@ -1,7 +1,7 @@
 """Rebuild the shipped weights as OUTPUT_DIR/model.pt, or make calibrated weights from your own data.
 
-Cross-validation on the training cases calibrates the volume interval. The final model then learns from all training
-cases. The test cases are scored at the end, and decide nothing.
+Cross-validation on the training cases calibrates the volume interval. The first fold's model then goes on to learn from
+all training cases. The test cases are scored at the end, and decide nothing.
 """
 
 from __future__ import annotations
@@ -33,19 +33,20 @@ def summarise(rows: list[dict[str, Any]]) -> dict[str, float]:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--folds", type=int, default=3)
-    options.add_argument("--final_epochs", type=int, default=16, help="of the final model")
+    options.add_argument("--final_epochs", type=int, default=26, help="of the final model")
     arguments = options.parse_args()
     root, folds = arguments.output_dir, arguments.folds
     films = [folder for folder in (arguments.masked_films, arguments.films) if folder]
     shared = {**default_settings(arguments), "films_dir": films, **batch_settings(arguments)}
 
     models = {f"fold_{fold}": {**shared, "fold": fold, "folds": folds} for fold in range(folds)}
-    final = Run(root / "final", {**shared, "epochs": arguments.final_epochs}, scored_films=arguments.scored_films)
-    runs = {name: Run(root / name, settings) for name, settings in models.items()}
-    results = run_all({**runs, "final": final}, arguments.workers)
-    rows = [row for name in runs for row in results[name]["evaluate"]["rows"]]
+    results = run_all({name: Run(root / name, settings) for name, settings in models.items()}, arguments.workers)
+    rows = [row for result in results.values() for row in result["evaluate"]["rows"]]
     scores = summarise(rows)
 
+    onward = {"epochs": arguments.final_epochs, "checkpoint": str(root / "fold_0" / "model.pt"), "seed": 1}
+    final = Run(root / "final", {**shared, **onward}, scored_films=arguments.scored_films)
+    run_all({"final": final}, 1)
     network = load_network(final.folder / "model.pt", "xray_unprojection")
     network.settings["volume_error"] = scores["volume_error"]
     save_network(network, root / "model.pt")

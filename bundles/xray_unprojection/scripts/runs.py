@@ -44,9 +44,9 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     options.add_argument("--masked_films", help="a folder with images/ and masks/ of real films, to learn from")
     options.add_argument("--films", help="a folder of real films without masks, to learn from")
     options.add_argument("--scored_films", help="a folder with images/ and masks/ of other real films, to score")
-    options.add_argument("--epochs", type=int, default=6, help="of 100 steps, for each model")
+    options.add_argument("--epochs", type=int, default=8, help="of 100 steps, for each model")
     options.add_argument("--minutes", type=float, help="ends each training early")
-    options.add_argument("--views", type=int, default=1, help="films from each CT in a step of the default network")
+    options.add_argument("--views", type=int, default=1, help="fresh films in a step of the default network")
     options.add_argument("--workers", type=int, default=1, help="models trained at once")
     return options
 
@@ -64,8 +64,8 @@ def default_settings(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def batch_settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    """The default network's batch, with half as many real films as rendered ones."""
-    return {"views": arguments.views, "real_per_step": 2 * arguments.views}
+    """The default network's batch: for each fresh pair, five replayed ones and two real films."""
+    return {"views": arguments.views, "replayed": 5 * arguments.views, "real_per_step": 2 * arguments.views}
 
 
 def evaluate(model: Run, checkpoint: Path) -> dict[str, Any]:
