@@ -15,7 +15,7 @@ from monai_ebp.projection.appearance import KINDS
 
 __all__ = ["Unprojection", "UnprojectionInferer"]
 
-_LEAST_BELIEF = 0.2  # that an image is a frontal film; the check sees as many films as impostors in training
+_LEAST_BELIEF = 0.5  # that an image is a frontal film; the check sees as many films as impostors in training
 _MOST_SAMPLES = 1024
 
 

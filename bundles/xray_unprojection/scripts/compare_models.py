@@ -58,17 +58,19 @@ def main() -> None:
     options.add_argument("--schedule", default="constant", help="of the paper's models")
     options.add_argument("--size", type=int, default=64, help="of the paper's models")
     options.add_argument("--width", type=int, default=16, help="of the paper's models")
+    options.add_argument("--batch", type=int, default=4, help="of the paper's models")
+    options.add_argument("--paper_minutes", type=float, default=15, help="of training for each of the paper's models")
     arguments = options.parse_args()
     paper = {**default_settings(arguments), "learning_rate": arguments.learning_rate, "schedule": arguments.schedule}
     paper |= {"optimizer": arguments.optimizer, "size": arguments.size, "width": arguments.width}
+    paper |= {"cases_per_step": arguments.batch, "minutes": arguments.paper_minutes, "epochs": 10**6}
     ours = {**default_settings(arguments), **batch_settings(arguments)}
     plans: dict[str, tuple[dict[str, Any], str | None]] = {name: (paper, name) for name in PAPER_MODELS}
     plans["default"] = (ours, None)
     masked = arguments.masked_films and f"{arguments.masked_films}/images"
     if unlabelled := [folder for folder in (masked, arguments.films) if folder]:
-        plans["phiseg_uda"] = ({**paper, "films_dir": unlabelled}, "phiseg_uda")
+        plans["phiseg_uda"] = ({**paper, "films_dir": unlabelled, "real_per_step": arguments.batch}, "phiseg_uda")
         plans["default_uda"] = ({**ours, "films_dir": unlabelled, "reconstructs": True}, None)
-    plans["unet_dropout_bone"] = ({**paper, **BONE}, "unet_dropout")
     plans["default_bone"] = ({**ours, **BONE}, None)
 
     models = {
