@@ -152,8 +152,10 @@ class ElasticBoundaryInferer(ShellInferer):
             if wider is None or _volume_ml(wider) < 1.015 * _volume_ml(start):
                 break
             start = wider
-        name, region = names[organ], _reach(shells, image)
-        return OrganShells(name, network.organs[name], shells, steps_mm, region, prompt, start, coarse=located)
+        name, region, alone = names[organ], _reach(shells, image), coarse.is_alone(organ)
+        return OrganShells(
+            name, network.organs[name], shells, steps_mm, region, prompt, start, coarse=located, alone=alone
+        )
 
     def refine(
         self, model: StepModel, image: Field, start: Field, grid: DirectionGrid, organ: int, bounds: VoxelGrid

@@ -62,6 +62,12 @@ class CoarseMap:
         inside = part.grid.window(scan.corners_world(), -part.grid.spacing_mm[0] / 2)
         return start_surface(part.holding(mask)[inside], prompt.foreground_world)
 
+    def is_alone(self, organ: int) -> bool:
+        """Tell whether there are other organs to find, and none was found."""
+        counts = self.labels.values.flatten().bincount(minlength=len(self.probabilities))[1:].tolist()
+        others = counts[:organ] + counts[organ + 1 :]
+        return bool(others) and max(others) * self.labels.grid.voxel_ml < _SMALLEST_ML
+
     def rival(self, organ: int, points_world: Tensor) -> int | None:
         """Return another organ that surely holds all (M, 3) points, 8 mm deep, if ``organ`` was found elsewhere."""
         if not (self.labels.values == organ + 1).any():

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class AgreementScores:
-    """Each scan's lowest confidence over the organs found in it, remembered until the scan or the weights change.
+    """Each scan's lowest shell agreement over the organs found in it, remembered until the scan or the weights change.
 
     Args:
         model: the weights in service.
@@ -54,4 +54,6 @@ class AgreementScores:
         except InputError as error:
             logger.warning("Not offered for labelling: %s", error)
             return {"error": str(error)}
-        return {"agreement": min((each["confidence"] for each in structures.values() if each["found"]), default=None)}
+        return {
+            "agreement": min((each["shell_agreement"] for each in structures.values() if each["found"]), default=None)
+        }

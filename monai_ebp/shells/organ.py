@@ -45,6 +45,7 @@ class OrganShells:
         start: signed distance to the surface on which the shells started; None if they started as spheres.
         surface: positive inside the organ. Post-processing sets it, and leaves None if nothing is inside.
         coarse: signed distance to the locator's mask; None if it found nothing.
+        alone: whether the locator knows other organs, and found none of them in the scan.
     """
 
     name: str
@@ -56,3 +57,4 @@ class OrganShells:
     start: Field | None = None
     surface: Field | None = None
     coarse: Field | None = None
+    alone: bool = False

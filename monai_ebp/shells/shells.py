@@ -96,6 +96,10 @@ class Shells:
         )
         return torch.stack([by_row, by_column], 1) / radii.clamp(min=1)[:, None]
 
+    def cosines(self) -> Tensor:
+        """Return the (N, polar, azimuth) cosines of the angle between ray and surface normal."""
+        return (1 + self.slopes().square().sum(1)).rsqrt()
+
     def facing(self, maps: Tensor, points_world: Tensor) -> tuple[Tensor, Tensor]:
         """Read (N, C, polar, azimuth) maps towards (M, 3) points. Returns them (N, C, M) and the (N, M) distances."""
         x, y, z = points_world.T.contiguous()[:, None] - self.pivots_world.T.contiguous()[:, :, None]

@@ -11,7 +11,7 @@ from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.shells import Shells
 
-__all__ = ["DepthFusion", "shell_agreement"]
+__all__ = ["DepthFusion"]
 
 _PAIRS_AT_ONCE = 2**18
 _SURVEY_MM = 4.0
@@ -35,7 +35,7 @@ class DepthFusion:
     def __call__(self, shells: Shells, region: VoxelGrid, start: Field | None = None) -> Field:
         """Fuse on ``region``. Inside ``start``, the surface that the shells set out from, there is little doubt."""
         device = shells.radii_mm.device
-        cosine = (1 + shells.slopes().square().sum(1)).rsqrt()
+        cosine = shells.cosines()
         weight = cosine.square() if shells.error_mm is None else cosine / (0.25 + shells.error_mm.square())
         maps = torch.stack([shells.radii_mm, cosine, weight], 1)
 
@@ -65,19 +65,3 @@ class DepthFusion:
             mean_depth = (weight * depth).sum(0) / weight.sum(0).clamp(min=1e-20)
             votes.append((mean_depth * evidence - against) / (evidence + against))
         return torch.cat(votes) * self.band_mm
-
-
-def shell_agreement(shells: Shells, surface: Field, band_mm: float = 6.0) -> float:
-    """Return the soft Dice, from 0 to 1, between a mask and the votes of the shells that can see each voxel.
-
-    A shell sees what lies inside it or at most ``band_mm`` behind it. Fewer than three shells show no agreement.
-    """
-    if len(shells) < 3:
-        return 0.0
-    shells = shells[:: len(shells) // 64 + 1]
-    stride = max(round((surface.values.numel() / 12000) ** (1 / 3)), 1)
-    sparse = surface[[slice(stride // 2, None, stride)] * 3]
-    depth_mm = shells.depth_mm(sparse.grid.points_world(shells.radii_mm.device).view(-1, 3))
-    support = (depth_mm > 0).sum(0) / (depth_mm > -band_mm).sum(0).clamp(min=1)
-    inside = sparse.values.reshape(-1).to(support.device) > 0
-    return float(2 * support[inside].sum() / (support.sum() + inside.sum()).clamp(min=1e-6))

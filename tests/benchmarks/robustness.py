@@ -59,6 +59,7 @@ def retoned(change):
     return lambda hu, masks: (hu.holding(change(hu.values)), masks)
 
 
+MEASURES = ("confidence", "shell_agreement")
 CHANGES = {
     "clean": retoned(lambda hu: hu),
     "thicker slices": thicker,
@@ -77,7 +78,7 @@ def score(evaluator, scan, masks):
         if name in masks:
             pred, truth = item["pred"].as_tensor() == entry["label"], masks[name]
             dice = score_masks(pred, truth.values, truth.grid.spacing_mm, surface=False)["dice"]
-            yield {"structure": name, "dice": dice, "confidence": entry["confidence"]}
+            yield {"structure": name, "dice": dice, **{key: entry[key] for key in MEASURES}}
 
 
 def trials(item, hu, masks, organs, clicks):
@@ -127,8 +128,9 @@ def report(rows, organs):
     gaps = np.array([row["dice"] - boxes[row["case"], row["structure"]] for row in rows if row["kind"] == "one click"])
     print(f"\n{(gaps >= -0.01).sum()} of {len(gaps)} clicks are at most 0.01 below the box; worst {gaps.min():+.4f}.")
     for title, kinds in (("clean", ["clean"]), ("clean and changed", CHANGES)):
-        pairs = [(r["confidence"], r["dice"]) for r in rows if r["kind"] in kinds and r["confidence"] is not None]
-        print(f"Spearman of confidence with Dice, {len(pairs)} masks of {title} scans: {spearmanr(pairs)[0]:.2f}.")
+        for key in MEASURES:
+            pairs = [(row[key], row["dice"]) for row in rows if row["kind"] in kinds and row[key] is not None]
+            print(f"Spearman of {key} with Dice, {len(pairs)} masks of {title} scans: {spearmanr(pairs)[0]:.2f}.")
 
 
 def main():

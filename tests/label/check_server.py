@@ -202,7 +202,7 @@ def test_bad_requests_are_told_the_cause(client, model, scan, params, message):
 def test_scans_are_offered_from_the_least_agreement_up(client, infer):
     def agreement(scan):
         structures = infer(client, "ebp_organs", scan)[1]["structures"].values()
-        return min(entry["confidence"] for entry in structures if entry["found"])
+        return min(entry["shell_agreement"] for entry in structures if entry["found"])
 
     scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film"}}
     offered = [client.next_sample("least_agreement", {"seconds": 600})["id"] for _ in scores]

@@ -21,7 +21,7 @@ AFFINE = np.array([[0, -2, 0.3, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1
 
 
 class SlabModel:
-    """Calls slices 0 and 1 the spleen and 2 and 3 the liver, with the first voxel, in percent, as its confidence."""
+    """Calls slices 0 and 1 the spleen and 2 and 3 the liver, with the first voxel, in percent, as its agreement."""
 
     def __init__(self, folder):
         self.organs, self.checkpoint, self.runs = {"spleen": 1, "liver": 2}, folder / "model.pt", 0
@@ -33,9 +33,9 @@ class SlabModel:
     def run(self, item):
         self.runs += 1
         image = read_ct(item["image"])
-        pred, confidence = empty_label(image), float(image[0, 0, 0, 0]) / 100
+        pred, agreement = empty_label(image), float(image[0, 0, 0, 0]) / 100
         pred[..., :2], pred[..., 2:4] = 1, 2
-        structures = {"spleen": {"found": confidence > 0, "confidence": confidence}}
+        structures = {"spleen": {"found": agreement > 0, "shell_agreement": agreement}}
         return {"image": image, "pred": pred, "result": {"structures": structures}}
 
 

@@ -1,3 +1,6 @@
+from dataclasses import replace
+
+import pytest
 import torch
 
 from monai_ebp.inferers.iteration import ShellIteration
@@ -7,7 +10,8 @@ from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
-from monai_ebp.surface.fusion import DepthFusion, shell_agreement
+from monai_ebp.surface.confidence import confidence, expected_dice, mutual_dice, shell_agreement
+from monai_ebp.surface.fusion import DepthFusion
 
 RAYS = DirectionGrid(24, 32)
 REGION = VoxelGrid.covering(torch.tensor([[-40.0, -40, -26], [40, 40, 26]]), 2.0)
@@ -43,3 +47,18 @@ def test_agreement_falls_when_shells_disagree():
     ball = Field(BALL_MM, REGION.voxel_to_world)
     assert shell_agreement(concentric(20, 20, 20), ball) > 0.99
     assert shell_agreement(concentric(16, 20, 24), ball) < 0.85
+
+
+def test_the_expected_dice_is_that_of_a_ball_grown_by_the_predicted_error():
+    ball, grown = (Field(BALL_MM + mm, REGION.voxel_to_world) for mm in (0, 1))
+    shells = replace(concentric(20), error_mm=torch.ones(1, 24, 32))
+    true_dice = 2 * 20**3 / (20**3 + 21**3)
+    assert expected_dice(shells, ball) == pytest.approx(true_dice, abs=0.01)
+    assert mutual_dice(ball, grown) == pytest.approx(true_dice, abs=0.015)
+    assert confidence(1.0, shells, ball, grown) == pytest.approx(true_dice ** (2 / 3), abs=0.01)
+
+
+def test_confidence_leaves_out_what_a_model_does_not_give():
+    ball = Field(BALL_MM, REGION.voxel_to_world)
+    assert confidence(0.9, concentric(20), ball, None) == pytest.approx(0.9)
+    assert confidence(0.9, concentric(20), ball, ball.holding(-BALL_MM - 5)) == 0

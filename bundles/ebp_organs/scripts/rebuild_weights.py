@@ -25,7 +25,7 @@ BUNDLE = Path(__file__).resolve().parents[1]
 DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.45, "upper chest": 0.12, "painted": 0.14}
 CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 8000}
 GPU_BATCH = {"cases_per_step": 6, "shells_per_case": 20, "patch": [80, 64, 64], "epoch_length": 500, "cache_mb": 20_000}
-LEAST_CONFIDENCE = 0.935
+LEAST_AGREEMENT = 0.935
 """An organ on which the shells agree less than this stays unlabelled."""
 LEAKING = {
     "liver_5": ["right kidney"],
@@ -47,7 +47,7 @@ def model_label(case: dict[str, Any], organs: dict[str, int], found: Path, folde
     given = read_label(case["label"])
     label = read_label(found / f"{case['case']}_seg.nii.gz")
     report = json.loads((found / f"{case['case']}_report.json").read_text())["structures"]
-    doubtful = [name for name, entry in report.items() if entry["found"] and entry["confidence"] < LEAST_CONFIDENCE]
+    doubtful = [name for name, entry in report.items() if entry["found"] and entry["shell_agreement"] < LEAST_AGREEMENT]
     doubtful += LEAKING.get(case["case"], [])
     for name, value in organs.items():
         if name in doubtful or name in case["labels"]:
