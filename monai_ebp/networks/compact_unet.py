@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import no_type_check
 
 import torch
 from monai.networks.layers import Conv, Norm
@@ -15,6 +16,7 @@ __all__ = ["CompactUNet", "convolution"]
 class _NormedConvolution(nn.Sequential):
     """A convolution, batch norm and ReLU. In eval mode the norm is folded into the kernel, which saves a pass."""
 
+    @no_type_check  # TorchScript allows no cast of the two layers
     def forward(self, x: Tensor) -> Tensor:
         layer, norm = self[0], self[1]
         if self.training:

@@ -72,7 +72,8 @@ class VoxelGrid:
 
     def contains(self, points_world: Tensor) -> Tensor:
         """Tell which of (..., 3) points lie within the outer faces."""
-        return apply_affine(self.world_to_unit, points_world).abs().amax(-1) <= 1
+        x, y, z = (apply_affine(self.world_to_unit, points_world).abs_() <= 1).unbind(-1)
+        return x & y & z
 
     def exit_mm(self, pivots_world: Tensor, directions: Tensor, margin_mm: float = 0.0) -> Tensor:
         """Return the (N, P, A) distances at which rays from (N, 3) pivots are ``margin_mm`` outside the grid."""

@@ -58,14 +58,16 @@ def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequenc
     outer = max(range(3), key=scan.values.stride)
     thickness = blocks[outer] * max(_SLAB_VOXELS * scan.grid.shape[outer] // scan.values.numel() // blocks[outer], 1)
     values = torch.empty_like(scan.values[:: blocks[0], :: blocks[1], :: blocks[2]], dtype=torch.float32)
-    targets = values.split(thickness // blocks[outer], outer)
+    sizes = [slab.shape[outer] // blocks[outer] for slab in scan.values.split(thickness, outer)]
+    order = -1 if outer in flipped else 1
+    targets = values.split(sizes[::order], outer)[::order]
     for slab, target in zip(scan.values.split(thickness, outer), targets, strict=True):
-        target.copy_(_block_mean(slab.to(torch.float32, copy=True).clamp_(low, high), blocks))
-    values.sub_((low + high) / 2).mul_(2 / (high - low))
+        pooled = _block_mean(slab.to(torch.float32, copy=True).clamp_(low, high), blocks).flip(flipped)
+        torch.mul(pooled.sub_((low + high) / 2), 2 / (high - low), out=target)
 
     affine = _pooled_affine(scan, blocks)
     for axis in flipped:
         affine[:3, 3] += affine[:3, axis] * (values.shape[axis] - 1)
         affine[:3, axis] *= -1
-    order = orientation[:, 0].argsort().tolist()
-    return Field((values.flip(flipped) if flipped else values).permute(order), affine[:, [*order, 3]])
+    axes = orientation[:, 0].argsort().tolist()
+    return Field(values.permute(axes), affine[:, [*axes, 3]])

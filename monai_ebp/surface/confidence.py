@@ -5,11 +5,13 @@ from __future__ import annotations
 from statistics import geometric_mean
 
 from monai_ebp.shells.field import Field
+from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 
 __all__ = ["confidence", "expected_dice", "mutual_dice", "shell_agreement"]
 
 _SKIN_MM = 2.0
+_UNLOCATED_DICE = 0.5  # for a mask grown from a prompt alone, whose shells may all agree on a part of the organ
 
 
 def shell_agreement(shells: Shells, surface: Field, band_mm: float = 6.0) -> float:
@@ -47,7 +49,9 @@ def mutual_dice(surface: Field, other: Field) -> float:
     return min(2 * shared / max(own + len(points), 1), 1.0)
 
 
-def confidence(agreement: float, shells: Shells, surface: Field, coarse: Field | None) -> float:
+def confidence(agreement: float, organ: OrganShells, surface: Field) -> float:
     """Return the geometric mean of the shells' ``agreement``, the expected Dice and the Dice with the coarse mask."""
-    measures = [agreement, expected_dice(shells, surface), coarse and mutual_dice(surface, coarse)]
+    measures = [agreement, expected_dice(organ.shells, surface)]
+    if organ.start is not None:  # the paper's model has no locator
+        measures.append(_UNLOCATED_DICE if organ.coarse is None else mutual_dice(surface, organ.coarse))
     return 0.0 if 0 in measures else geometric_mean(each for each in measures if each is not None)

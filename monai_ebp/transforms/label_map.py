@@ -62,7 +62,7 @@ def _measure(organ: OrganShells, scan: Tensor, labels: Field, window: tuple[slic
     return {
         "found": True,
         "volume_ml": round(int(mask.count_nonzero()) * labels.grid.voxel_ml, 2),
-        "confidence": round(confidence(agreement, organ.shells, organ.surface, organ.coarse), 4),
+        "confidence": round(confidence(agreement, organ, organ.surface), 4),
         "shell_agreement": round(agreement, 4),
         "cut_off": at_edge or _meets_padding(organ.shells, scan, labels.grid),
     }

@@ -55,7 +55,7 @@ def test_a_spleen_alone_is_painted_where_its_map_has_it():
     image, labels = paint_on_own_grid(source, "portal", SPACING, np.random.default_rng(0))
     assert np.array_equal(labels.dataobj, source.dataobj) and np.array_equal(image.affine, source.affine)
     inside = np.asarray(image.dataobj)[ndimage.binary_erosion(source.dataobj, iterations=2)]
-    assert 85 < np.median(inside) < 160 and inside.min() > 0
+    assert 85 < np.quantile(inside, 0.75) < 160 and inside.min() > 0  # lesions may darken much of it
 
 
 def test_command_writes_an_msd_folder_without_excluded_maps(tmp_path, capsys):

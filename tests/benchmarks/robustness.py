@@ -87,6 +87,7 @@ def trials(item, hu, masks, organs, clicks):
         changed, truths = change(hu, masks)
         yield kind, as_scan(changed), truths
     item["image"].meta[CACHE_KEY] = {}
+    clicked = []
     for name, mask in masks.items():
         if (distance := distance_field(mask, 6.0)) is None or not len(deep := (distance.values >= 5).nonzero()):
             continue
@@ -94,6 +95,10 @@ def trials(item, hu, masks, organs, clicks):
         corner = torch.tensor([part.start for part in mask.grid.window(distance.grid.corners_world())])
         for voxel in deep[torch.randint(len(deep), (clicks,))] + corner:
             yield "one click", AttachPrompts()(item["image"], name, points=[voxel.tolist()]), masks
+        clicked.append((name, voxel.tolist()))
+    item["image"].meta[CACHE_KEY]["coarse"].labels.values.zero_()
+    for name, voxel in clicked:
+        yield "one click, coarse mask erased", AttachPrompts()(item["image"], name, points=[voxel]), masks
 
 
 def beyond_the_organs(hu, masks):
@@ -120,7 +125,7 @@ def report(rows, organs):
     names = [name for name in (*organs, "all") if ("clean", name) in dice]
     print(f"| Mean Dice | {' | '.join(names)} | Masks | Change |\n{'|---' * (len(names) + 3)}|")
     for kind in dict.fromkeys(row["kind"] for row in rows):
-        base = "true box" if kind in ("one click", "true box") else "clean"
+        base = "true box" if kind.startswith(("one click", "true box")) else "clean"
         means = " | ".join(f"{np.mean(dice[kind, name]):.4f}" if dice[kind, name] else "" for name in names)
         change = np.mean(dice[kind, "all"]) - np.mean(dice[base, "all"])
         print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {f'{change:+.4f}' if kind != base else ''} |")

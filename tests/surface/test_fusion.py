@@ -8,6 +8,7 @@ from monai_ebp.networks.boundary import TrueDistance
 from monai_ebp.shells.directions import DirectionGrid
 from monai_ebp.shells.field import Field
 from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.confidence import confidence, expected_dice, mutual_dice, shell_agreement
@@ -21,6 +22,10 @@ BALL_MM = 20 - POINTS.norm(dim=-1)
 
 def concentric(*radii_mm):
     return Shells.concatenate([Shells.spheres(torch.zeros(1, 3), radius_mm, RAYS) for radius_mm in radii_mm])
+
+
+def organ(shells, start, coarse):
+    return OrganShells("ball", 1, shells, torch.zeros(0), REGION, start=start, coarse=coarse)
 
 
 def test_near_the_surface_the_field_is_the_signed_distance():
@@ -55,10 +60,11 @@ def test_the_expected_dice_is_that_of_a_ball_grown_by_the_predicted_error():
     true_dice = 2 * 20**3 / (20**3 + 21**3)
     assert expected_dice(shells, ball) == pytest.approx(true_dice, abs=0.01)
     assert mutual_dice(ball, grown) == pytest.approx(true_dice, abs=0.015)
-    assert confidence(1.0, shells, ball, grown) == pytest.approx(true_dice ** (2 / 3), abs=0.01)
+    assert confidence(1.0, organ(shells, grown, grown), ball) == pytest.approx(true_dice ** (2 / 3), abs=0.01)
 
 
 def test_confidence_leaves_out_what_a_model_does_not_give():
     ball = Field(BALL_MM, REGION.voxel_to_world)
-    assert confidence(0.9, concentric(20), ball, None) == pytest.approx(0.9)
-    assert confidence(0.9, concentric(20), ball, ball.holding(-BALL_MM - 5)) == 0
+    assert confidence(0.9, organ(concentric(20), None, None), ball) == pytest.approx(0.9)
+    assert confidence(0.9, organ(concentric(20), ball, None), ball) < 0.8  # grown from a click
+    assert confidence(0.9, organ(concentric(20), ball, ball.holding(-BALL_MM - 5)), ball) == 0

@@ -30,7 +30,9 @@ def test_only_a_doubtful_fragment_is_withheld(height_mm, radius_mm, error_mm, al
     radii, errors = (torch.full((3, 12, 16), float(mm)) for mm in (radius_mm, error_mm))
     shells = Shells(centre.expand(3, 3), radii, DirectionGrid(12, 16), errors)
     prompt = Prompt(foreground_world=centre[: int(clicked)])
-    organ = OrganShells("ball", 2, shells, torch.zeros(1, 3), GRID, prompt, surface=ball, coarse=ball, alone=alone)
+    organ = OrganShells(
+        "ball", 2, shells, torch.zeros(1, 3), GRID, prompt, ball, surface=ball, coarse=ball, alone=alone
+    )
     mask, report = MakeLabelMap()([organ], MetaTensor(torch.zeros(1, *GRID.shape), GRID.voxel_to_world))
     entry = report["structures"]["ball"]
     assert (entry["withheld"], entry["found"], bool(mask.any())) == (withheld, not withheld, not withheld)
