@@ -16,14 +16,13 @@ __all__ = ["CompactUNet", "convolution"]
 class _NormedConvolution(nn.Sequential):
     """A convolution, batch norm and ReLU. In eval mode the norm is folded into the kernel, which saves a pass."""
 
-    @no_type_check  # TorchScript allows no cast of the two layers
+    @no_type_check  # TorchScript allows the two layers neither a cast nor a name
     def forward(self, x: Tensor) -> Tensor:
-        layer, norm = self[0], self[1]
         if self.training:
-            return norm(layer(x)).relu_()
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-        kernel = layer.weight * scale.view([-1] + [1] * (x.ndim - 1))
-        return layer._conv_forward(x, kernel, norm.bias - scale * norm.running_mean).relu_()
+            return self[1](self[0](x)).relu_()
+        scale = self[1].weight * (self[1].running_var + self[1].eps).rsqrt()
+        kernel = self[0].weight * scale.view([-1] + [1] * (x.ndim - 1))
+        return self[0]._conv_forward(x, kernel, self[1].bias - scale * self[1].running_mean).relu_()
 
 
 def convolution(dims: int, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
