@@ -153,7 +153,7 @@ def _run(evaluator: Any, output_dir: Path, picture: str) -> None:
 
 def _describe(structure: dict[str, Any]) -> str:
     if not structure["found"]:
-        return "not found" + "; a doubtful fragment at the edge was left out" * structure.get("withheld", False)
+        return "not found, but for a doubtful fragment at the edge" if structure.get("withheld") else "not found"
     if structure["volume_ml"] is None:
         return "volume unknown: give --pixel-mm"
     parts = [f"{structure['volume_ml']:,.0f} ml"]

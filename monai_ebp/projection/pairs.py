@@ -101,8 +101,8 @@ def _look_up(padded: Tensor, joints_voxel: Tensor, depths: Tensor) -> Tensor:
 def _centred_target(padded: Tensor, joints_voxel: Tensor, size: int) -> Tensor:
     """The target along the rays, with its centroid in the middle of the depth however the rays are bent."""
     depths = ((torch.arange(size, device=padded.device) + 0.5) / size - 0.5).expand(len(joints_voxel), -1)
-    profile = _look_up(padded, joints_voxel[:, 1::3, 1::3], depths).sum((2, 3))
-    centre = (profile * depths).sum(1, keepdim=True) / profile.sum(1, keepdim=True).clamp(min=1e-6)
+    profile = (_look_up(padded, joints_voxel[:, 1::3, 1::3], depths) > 0.5).sum((2, 3))
+    centre = (profile * depths).sum(1, keepdim=True) / profile.sum(1, keepdim=True).clamp(min=1)
     return _look_up(padded, joints_voxel, depths + centre)
 
 

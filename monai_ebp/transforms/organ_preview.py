@@ -79,5 +79,6 @@ class OrganPreview(Transform):
             )
             colour = tuple(_COLOURS[(entry["label"] - 1) % len(_COLOURS)].tolist())
             note = ", cut off by the scan" if entry["cut_off"] else ""
+            note += ", but for a doubtful fragment at the edge" if entry["withheld"] else ""
             pen.text((8, self.size + 4 + row * _LINE), f"{name}: {text}{note}", colour, font)
         return picture
