@@ -7,13 +7,12 @@ The peers get their volume converted and their rays set up before the clock star
 """
 
 import argparse
-import statistics
-import time
 from functools import partial
 
 import drr_peers
 import numpy as np
 import torch
+from timing import median_seconds
 
 from monai_ebp.data.volumes import read_ct
 from monai_ebp.projection.geometry import Geometry
@@ -21,18 +20,6 @@ from monai_ebp.projection.render import render
 
 PEERS = ["itk_siddon", "rtk_joseph", "nanodrr", "diffdrr"]
 POSES = {"frontal": (0, 0, 0), "oblique": (30, 0, 0), "oblique and tilted": (30, 15, 5)}
-
-
-def median_seconds(job, device, budget_s=2.0):
-    """After one untimed call, repeat until the budget is spent."""
-    times = []
-    while len(times) < 2 or sum(times[1:]) < budget_s:
-        start = time.perf_counter()
-        job()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times[1:])
 
 
 @torch.no_grad()
@@ -58,7 +45,7 @@ def main():
         seconds = {}
         for name, job in jobs.items():
             film = torch.as_tensor(job()).cpu().numpy()
-            seconds[name] = median_seconds(job, arguments.device, 0.3 if arguments.device == "cuda" else 2.0)
+            seconds[name] = median_seconds(job, 0.3 if arguments.device == "cuda" else 2.0)
             error = np.abs(film[::13, ::13].ravel() - exact).max() / exact.max()
             ratio = seconds[name] / seconds["ours"]
             print(f"| {pose} | {name} | {1000 * seconds[name]:.2f} | {ratio:.1f} | {error:.0e} |")

@@ -11,7 +11,6 @@ import argparse
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -22,22 +21,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from timing import median_seconds
 
 HERE = Path(__file__).parent
 ROWS = ("file", "process", "click", "distance", "step", "drr", "xray", "scaling")
 SIZES = {"smaller": 66, "usual": 133, "larger": 266}
-
-
-def median_seconds(job, budget_s=2.0):
-    """Call a job, which is warm already, until the budget is spent."""
-    times = []
-    while sum(times) < budget_s:
-        start = time.perf_counter()
-        job()
-        if torch.cuda.is_initialized():
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
 
 
 def file_to_file(side, scan, warm_up, folder, device, checkpoint):
@@ -207,7 +195,7 @@ class Bench:
         row(f"Training step, {name} / forward and backward", "", whole, alone, 0.8, note)
 
     def drr(self):
-        peers = self.given.drr_peers or (["nanodrr"] if self.device == "cuda" else ["itk_siddon", "rtk_joseph"])
+        peers = self.given.drr_peers or ["nanodrr", "diffdrr"] + ["itk_siddon", "rtk_joseph"] * (self.device == "cpu")
         print("\n" + python(HERE / "drr_speed.py", self.given.scan, "--device", self.device, "--peers", *peers))
 
     def xray(self):
@@ -234,7 +222,7 @@ def main():
     parser.add_argument("--chest", type=Path, help="an MSD root with lungs, for the row xray")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--drr-peers", nargs="+", help="as for drr_speed.py; by default the fastest on the device")
+    parser.add_argument("--drr-peers", nargs="+", help="as for drr_speed.py; by default all that run on the device")
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     given = parser.parse_args()

@@ -8,8 +8,8 @@ import tempfile
 from functools import partial
 
 import torch
-from drr_speed import median_seconds
 from monai.bundle import create_workflow
+from timing import median_seconds
 
 from monai_ebp.inferers.unprojection import UnprojectionInferer
 from monai_ebp.networks.depth_unet import DepthUNet
@@ -20,7 +20,7 @@ from monai_ebp.paths import BUNDLES
 def time_sampling(device):
     film, inferer = torch.rand(1, 1, 256, 256, device=device), UnprojectionInferer(32, check=False)
     ours, dropout = (
-        median_seconds(partial(inferer, film, network.to(device).eval()), device, 1.0)
+        median_seconds(partial(inferer, film, network.to(device).eval()), 1.0, warm=False)
         for network in (DepthUNet(), UNet2d3d(dropout=0.6))
     )
     print(f"32 samples: {ours:.4f} s; 3D U-Net with dropout: {dropout:.3f} s; {dropout / ours:.0f} times the speed")
@@ -43,8 +43,8 @@ def time_step(overlays, device, **settings):
         trainer.optimizer.step()
 
     budget_s = 1.0 if device == "cuda" else 8.0
-    alone = median_seconds(partial(passes, objective.draw(next(stream))), device, budget_s)
-    whole = median_seconds(step, device, budget_s)
+    alone = median_seconds(partial(passes, objective.draw(next(stream))), budget_s, warm=False)
+    whole = median_seconds(step, budget_s, warm=False)
     name = "+".join(overlays) or "default"
     print(f"{name}: a step {whole:.4f} s; forward, losses and backward {alone:.4f} s; ratio {whole / alone:.2f}")
 
