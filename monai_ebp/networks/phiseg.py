@@ -138,6 +138,11 @@ class PhiSeg2d3d(Unprojector):
             kl_divergence(Normal(mean, std, False), Normal(prior_mean, prior_std, False)).sum()
             for (mean, std), (prior_mean, prior_std) in zip(posteriors, priors, strict=True)
         ]
+        if self.settings["reconstructs"]:
+            # Redrawing decodes the prior's latents. If masks were decoded from the posterior's alone, the decoder would
+            # learn to tell the two apart and draw no mask at inference, so half of the masks come from the prior.
+            from_prior = torch.rand(len(films), 1, 1, 1, device=films.device) < 0.5
+            latents = [torch.where(from_prior, *pair) for pair in zip(self.prior(films, True)[0], latents, strict=True)]
         return self._logits(latents, films), {"divergence": torch.stack(divergences).sum() / targets.numel()}
 
     def sample(self, film: Tensor, count: int) -> Tensor:

@@ -79,6 +79,13 @@ def test_phiseg_infers_without_its_posterior():
     assert UnprojectionInferer(2)(torch.rand(1, 1, 16, 16), network)[0].samples.isfinite().all()
 
 
+@pytest.mark.parametrize(("name", "taught"), [("phiseg", False), ("phiseg_uda", True)])
+def test_masks_teach_the_prior_directly_if_it_also_redraws_films(name, taught):
+    network = NETWORKS[name](16)
+    network.fit(torch.rand(8, 1, 16, 16), torch.rand(8, 1, 16, 16, 16))[0].sum().backward()
+    assert any(weight.grad is not None and weight.grad.any() for weight in network.prior.parameters()) == taught
+
+
 def test_dropblock_drops_its_share_in_cubes():
     kept = DropBlock(0.2, 3)(torch.ones(1, 4, 32, 32, 32), True)
     dropped = (kept == 0).float()
