@@ -11,8 +11,8 @@ PACKAGE = ROOT / "monai_ebp"
 
 LAYERS = [
     {"errors", "paths"},
-    {"shells", "surface", "projection"},
-    {"transforms", "networks", "losses", "inferers", "engines", "handlers", "metrics", "data"},
+    {"geometry", "shells", "surface", "projection"},
+    {"transforms", "networks", "losses", "inferers", "engines", "handlers", "metrics", "data", "visualize"},
     {"__init__", "api", "cli", "label", "benchmark"},
 ]
 GEOMETRY = 1

@@ -11,12 +11,12 @@ from monai.inferers import Inferer, sliding_window_inference
 from monai.losses import DiceCELoss
 from torch import Tensor, nn
 
+from monai_ebp.geometry.draws import chance, uniform
+from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.boundary import PROMPTS_KEY
 from monai_ebp.networks.baselines import VoxelNet
 from monai_ebp.shells.augmentation import augment
 from monai_ebp.shells.case import TrainingCase
-from monai_ebp.shells.draws import chance, uniform
-from monai_ebp.shells.field import Field
 from monai_ebp.surface.pieces import main_pieces
 from monai_ebp.surface.voxels import paint_surfaces
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from monai_ebp.geometry.draws import chance, smooth_noise, uniform
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.networks.locator import Locator
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.draws import chance, smooth_noise, uniform
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.shells import Shells
 
 __all__ = ["BoxStart", "Episode", "SurfaceStart", "locator_patch"]

@@ -9,6 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from monai_ebp.engines.episodes import Episode, SurfaceStart, locator_patch
+from monai_ebp.geometry.draws import uniform
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.losses.partial_labels import PartialLabelLoss
 from monai_ebp.losses.steps import RobustStepLoss, error_loss
 from monai_ebp.networks.boundary import BoundaryNet
@@ -16,10 +20,6 @@ from monai_ebp.networks.locator import Locator
 from monai_ebp.shells.augmentation import augment
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.draws import uniform
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
-from monai_ebp.shells.pooling import pool
 from monai_ebp.shells.sampling import true_steps
 
 __all__ = ["ShellObjective"]

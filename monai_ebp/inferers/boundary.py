@@ -3,35 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 import torch
-from monai.data import MetaTensor
-from monai.inferers import Inferer
 from torch import Tensor
 
-from monai_ebp.data.organs import choose_organs
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.inferers.coarse import CoarseMap, start_surface
 from monai_ebp.inferers.iteration import ShellIteration
+from monai_ebp.inferers.pivot_grid import PivotGridInferer
+from monai_ebp.inferers.prompted import CACHE_KEY, PROMPTS_KEY, ShellInferer
 from monai_ebp.networks.boundary import BoundaryNet, StepModel
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells, Prompt
-from monai_ebp.shells.pivots import grid_pivots, inner_pivots
+from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.fusion import DepthFusion
 
 __all__ = ["CACHE_KEY", "PROMPTS_KEY", "ElasticBoundaryInferer", "PivotGridInferer", "ShellInferer"]
-
-PROMPTS_KEY = "ebp_prompts"
-"""The key in a scan's meta for its list of ``Prompt``. Without it, every organ is looked for."""
-
-CACHE_KEY = "ebp_cache"
-"""Whoever keeps a scan loaded and unchanged may put an empty dict in its meta here, to make later prompts fast."""
 
 _COLLAPSED_SHARE = 0.25
 """A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the coarse mask."""
@@ -63,36 +53,6 @@ def _fused_mask(shells: Shells, image: Field, start: Field | None = None, keep: 
     if keep is not None:
         mask |= keep.sample(region.points_world(mask.device)) > 0
     return fused.holding(mask)
-
-
-class ShellInferer(Inferer):
-    """Reads a scan's prompts and answers each. Subclasses say where the shells start."""
-
-    @torch.no_grad()
-    def __call__(self, inputs: MetaTensor, network: BoundaryNet, *args: Any, **kwargs: Any) -> list[list[OrganShells]]:  # type: ignore[override]
-        """Return the organs of each of (B, 1, X, Y, Z) scans in HU."""
-        prompts = inputs.meta.get(PROMPTS_KEY)
-        prompts = [Prompt(name) for name in network.organs] if prompts is None else prompts
-        prompts = [
-            p if p.organ is None else replace(p, organ=min(choose_organs(network.organs, [p.organ]))) for p in prompts
-        ]
-        device = next(network.parameters()).device
-        results = []
-        affines = inputs.affine.view(-1, 4, 4).expand(len(inputs), 4, 4)
-        for scan, affine in zip(inputs.as_tensor()[:, 0], affines, strict=True):
-            cache = inputs.meta.get(CACHE_KEY, {}) if len(inputs) == 1 else {}
-            # Loading other weights into the same network changes the fingerprint too.
-            fingerprint = (id(network), float(sum(weight.sum() for weight in network.parameters())))
-            if cache.get("network") != fingerprint:
-                image = network.view(scan.to(device), affine)
-                coarse = None if network.locator is None else CoarseMap.of(image, network.locator)
-                cache.update(network=fingerprint, image=image, coarse=coarse)
-            results.append([self.answer(network, cache["image"], cache["coarse"], prompt) for prompt in prompts])
-        return results
-
-    def answer(self, network: BoundaryNet, image: Field, coarse: CoarseMap | None, prompt: Prompt) -> OrganShells:
-        """Return the shells for one prompt."""
-        raise NotImplementedError
 
 
 class ElasticBoundaryInferer(ShellInferer):
@@ -166,40 +126,3 @@ class ElasticBoundaryInferer(ShellInferer):
         shells, steps_mm = self.iteration(model, image, Shells.on_surface(pivots, start, grid), organ, bounds)
         inner = (shells.radii_mm == 0).float().mean((1, 2)) < _COLLAPSED_SHARE
         return shells[inner], steps_mm[:, inner]
-
-
-class PivotGridInferer(ShellInferer):
-    """The paper's: spheres start on a lattice over a given box, inside the organ or not.
-
-    Args:
-        spacing_mm: the lattice's spacing.
-        most_pivots: widens the lattice until it has no more pivots than this; None for no limit. Shells then get
-            the extra steps that they need to reach across the wider gaps, which would be holes in the surface.
-        radius_mm: the spheres' radius.
-        iteration: how the shells move.
-    """
-
-    def __init__(
-        self,
-        spacing_mm: float | Sequence[float] = 4.8,
-        most_pivots: int | None = None,
-        radius_mm: float = 4.0,
-        iteration: ShellIteration | None = None,
-    ) -> None:
-        self.spacing_mm, self.most_pivots, self.radius_mm = spacing_mm, most_pivots, radius_mm
-        self.iteration = iteration or ShellIteration(steps=10)
-
-    def answer(self, network: BoundaryNet, image: Field, coarse: CoarseMap | None, prompt: Prompt) -> OrganShells:
-        """Return the shells for one prompt."""
-        names = list(network.organs) if prompt.organ is None else [prompt.organ]
-        if prompt.box is None or len(names) > 1:
-            raise InputError("the paper's method needs a box and the name of the one organ in it")
-        pivots = grid_pivots(prompt.box, self.spacing_mm, self.most_pivots).to(image.values.device)
-        spheres = Shells.spheres(pivots, self.radius_mm, network.grid)
-        iteration = self.iteration
-        if len(pivots) < len(grid_pivots(prompt.box, self.spacing_mm)):
-            gap_mm = (1000 * prompt.box.voxel_ml * math.prod(prompt.box.shape) / len(pivots)) ** (1 / 3)
-            iteration = replace(iteration, steps=max(iteration.steps, math.ceil(1.25 * gap_mm / network.step_mm)))
-        shells, steps_mm = iteration(network, image, spheres, list(network.organs).index(names[0]), prompt.box)
-        region = image.grid[image.grid.window(prompt.box.corners_world())]
-        return OrganShells(names[0], network.organs[names[0]], shells, steps_mm, region, prompt)

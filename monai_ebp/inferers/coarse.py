@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from monai_ebp.geometry.distance import bounding_window, distance_field
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.networks.locator import Locator
-from monai_ebp.shells.distance import bounding_window, distance_field
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import Prompt
-from monai_ebp.shells.pooling import pool
 from monai_ebp.surface.pieces import main_pieces
 
 __all__ = ["CoarseMap", "start_surface"]

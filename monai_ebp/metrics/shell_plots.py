@@ -13,11 +13,11 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from monai_ebp.geometry.distance import distance_field
+from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.metrics.shell_quality import shell_dice
 from monai_ebp.networks.boundary import BoundaryNet
-from monai_ebp.shells.distance import distance_field
-from monai_ebp.shells.field import Field
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
 from monai_ebp.transforms.training_case import labelled_organs

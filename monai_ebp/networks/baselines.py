@@ -9,9 +9,9 @@ import torch
 from monai.networks.nets import UNet, VNet
 from torch import Tensor, nn
 
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
-from monai_ebp.shells.pooling import pool, windowed_scan
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import pool, windowed_scan
 
 __all__ = ["BoxUNet", "PaperVNet", "VoxelNet", "ZooUNet"]
 

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.pooling import windowed_scan
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 from monai_ebp.networks.dilated_unet import DilatedResidualUNet
 from monai_ebp.networks.locator import Locator
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.pooling import windowed_scan
 from monai_ebp.shells.sampling import ShellChannels, true_steps
 from monai_ebp.shells.shells import Shells
 

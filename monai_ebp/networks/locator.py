@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from monai_ebp.geometry.field import Field
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
-from monai_ebp.shells.field import Field
 
 __all__ = ["Locator"]
 

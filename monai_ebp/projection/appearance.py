@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_ebp.shells.draws import smooth_noise, uniform, uniforms
+from monai_ebp.geometry.draws import smooth_noise, uniform, uniforms
 
 __all__ = ["KINDS", "collimate", "draw_impostors", "reframe", "rescale", "vary_appearance"]
 

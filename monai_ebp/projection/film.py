@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.geometry import Geometry
-from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["Canvas", "Film"]
 

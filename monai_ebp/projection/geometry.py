@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.shells.grid import apply_affine
+from monai_ebp.geometry.grid import apply_affine
 
 __all__ = ["VIEWS", "Geometry"]
 

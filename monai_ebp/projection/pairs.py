@@ -13,11 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_ebp.geometry.draws import smooth_noise, uniform, uniforms
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.render import AIR_HU
 from monai_ebp.projection.siddon import mean_along_rays
-from monai_ebp.shells.draws import smooth_noise, uniform, uniforms
-from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["Variation", "draw_rays", "prepare_case", "render_films", "render_pairs", "structure_centre"]
 

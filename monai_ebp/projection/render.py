@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.fans import mean_along_fans, upright_axis
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.siddon import mean_along_rays
-from monai_ebp.shells.grid import apply_affine
 
 __all__ = ["AIR_HU", "grid_points", "rays_to_grid", "render", "sample_volume"]
 

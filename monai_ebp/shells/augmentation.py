@@ -10,11 +10,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from monai_ebp.geometry.draws import chance, smooth_noise, uniform
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import apply_affine
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.shells.case import TrainingCase
-from monai_ebp.shells.draws import chance, smooth_noise, uniform
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import apply_affine
-from monai_ebp.shells.pooling import pool
 
 __all__ = ["augment"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 
 __all__ = ["TrainingCase"]
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid, apply_affine
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 
 __all__ = ["grid_pivots", "inner_pivots"]
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.shells.shells import Shells
 
 __all__ = ["ShellChannels", "true_steps"]

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 
 __all__ = ["Shells"]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.spatial import Delaunay
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 
 __all__ = ["alpha_solid", "alpha_triangles", "voxelise_triangles"]
 

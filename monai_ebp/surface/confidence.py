@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from statistics import geometric_mean
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.shells.shells import Shells
 
 __all__ = ["DepthFusion"]

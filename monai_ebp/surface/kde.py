@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.ending_points import ending_point_bounds, shell_batches
 

@@ -8,9 +8,9 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 from torch import Tensor
 
-from monai_ebp.shells.distance import signed_distance
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import apply_affine
+from monai_ebp.geometry.distance import signed_distance
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import apply_affine
 
 __all__ = ["cut_at_clicks", "main_pieces"]
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.distance import bounding_window
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.geometry.distance import bounding_window
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 
 __all__ = ["paint_surfaces"]
 

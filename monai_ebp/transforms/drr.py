@@ -14,11 +14,11 @@ from monai_ebp.data.cases import Folders
 from monai_ebp.data.films import SOURCE_DEPTH_KEY
 from monai_ebp.data.tasks import task_labels
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.appearance import rescale, vary_appearance
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.pairs import Variation, draw_rays, prepare_case, render_pairs, structure_centre
 from monai_ebp.projection.render import AIR_HU, render
-from monai_ebp.shells.grid import apply_affine
 
 __all__ = [
     "PrepareDRRCased",

@@ -12,10 +12,10 @@ from monai.transforms import Transform
 from torch import Tensor
 
 from monai_ebp.data.volumes import LOWEST_HU, empty_label
+from monai_ebp.geometry.distance import bounding_window
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
-from monai_ebp.shells.distance import bounding_window
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.confidence import confidence, shell_agreement

@@ -14,10 +14,10 @@ from monai.transforms import MapTransform, Randomizable, Transform
 from torch import Tensor
 
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.distance import distance_field
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.distance import distance_field
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import apply_affine
 from monai_ebp.shells.sampling import ShellChannels, true_steps
 from monai_ebp.shells.shells import Shells
 from monai_ebp.transforms.on_keys import OnKeys

@@ -13,10 +13,10 @@ from torch import Tensor
 
 from monai_ebp.data.organs import organ_names
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.distance import bounding_window
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.inferers.boundary import PROMPTS_KEY
-from monai_ebp.shells.distance import bounding_window
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.organ import Prompt
 from monai_ebp.transforms.training_case import labelled_organs
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from monai.transforms import Transform
 
 from monai_ebp.errors import InputError
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.surface.alpha_shape import alpha_solid
 from monai_ebp.surface.kde import ending_point_density

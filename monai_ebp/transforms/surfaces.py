@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from monai.transforms import Transform
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.surface.fusion import DepthFusion
 from monai_ebp.surface.pieces import cut_at_clicks, main_pieces

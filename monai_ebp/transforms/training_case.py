@@ -9,12 +9,12 @@ import torch
 from monai.transforms import Transform
 
 from monai_ebp.data.dataset_json import organ_key
+from monai_ebp.geometry.distance import distance_field
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import apply_affine
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.case import TrainingCase
-from monai_ebp.shells.distance import distance_field
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import apply_affine
-from monai_ebp.shells.pooling import pool
 
 __all__ = ["PrepareTrainingCased", "labelled_organs"]
 

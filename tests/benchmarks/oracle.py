@@ -23,17 +23,17 @@ import torch
 from monai_ebp.data.cases import find_cases
 from monai_ebp.data.volumes import read_label
 from monai_ebp.data.writing import write_files
+from monai_ebp.geometry.distance import distance_field
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.inferers.boundary import ElasticBoundaryInferer
 from monai_ebp.inferers.coarse import start_surface
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.networks.boundary import ElasticBoundaryNet, TrueDistance
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.distance import distance_field
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.pivots import grid_pivots
-from monai_ebp.shells.pooling import pool
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.voxels import paint_surfaces
 from monai_ebp.transforms.prompts import label_box

@@ -18,11 +18,11 @@ from monai_ebp.api import inference_config
 from monai_ebp.data.painting.scans import EXTREMITIES, paint_extremity
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.writing import write_files
+from monai_ebp.geometry.distance import bounding_window, distance_field
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.pooling import pool
 from monai_ebp.inferers.boundary import CACHE_KEY
 from monai_ebp.metrics.overlap import score_masks
-from monai_ebp.shells.distance import bounding_window, distance_field
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.pooling import pool
 from monai_ebp.transforms.loading import LoadCTd
 from monai_ebp.transforms.prompts import AttachPrompts, AttachTrueBoxesd
 from monai_ebp.transforms.training_case import labelled_organs

@@ -8,9 +8,9 @@ from monai.transforms import Compose
 from scipy.spatial.transform import Rotation
 
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.inferers.boundary import ElasticBoundaryInferer, PivotGridInferer
 from monai_ebp.networks.boundary import ElasticBoundaryNet, PaperBoundaryNet
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.transforms.label_map import MakeLabelMapd
 from monai_ebp.transforms.prompts import AttachPrompts
 from monai_ebp.transforms.reconstruction import FillAlphaShaped, KeepDensePointsd, KeepInnerShellsd

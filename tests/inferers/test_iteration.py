@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.shells import Shells
 
 SPACE = VoxelGrid.covering(torch.tensor([[-60.0], [60]]).expand(2, 3), 20)

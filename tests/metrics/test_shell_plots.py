@@ -3,10 +3,10 @@ import pytest
 import torch
 from monai.data import MetaTensor
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.metrics.shell_plots import ShellPlots
 from monai_ebp.networks.boundary import PaperBoundaryNet
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 
 GRID = VoxelGrid.covering(torch.tensor([[-31.0, -31, -31], [31, 31, 11]]), 2.0)  # the scan cuts off the ball's top
 BALL = Field(20 - GRID.points_world().norm(dim=-1), GRID.voxel_to_world)

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.metrics.shell_quality import InterPivotDiceMetric, ShellConvergenceMetric
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 

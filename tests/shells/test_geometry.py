@@ -10,11 +10,11 @@ from nibabel.orientations import apply_orientation, inv_ornt_aff
 from scipy.ndimage import map_coordinates
 from scipy.spatial.transform import Rotation
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import pool, windowed_scan
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.pivots import grid_pivots, inner_pivots
-from monai_ebp.shells.pooling import pool, windowed_scan
 from monai_ebp.shells.sampling import ShellChannels, true_steps
 from monai_ebp.shells.shells import Shells
 

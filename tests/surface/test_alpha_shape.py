@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 from monai_ebp.surface.alpha_shape import alpha_solid, alpha_triangles, voxelise_triangles
 
 X, Y, Z = np.mgrid[-16:17, -16:17, -16:17]

@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 import torch
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.networks.boundary import TrueDistance
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells

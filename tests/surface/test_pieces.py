@@ -1,7 +1,7 @@
 import torch
 
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.surface.pieces import cut_at_clicks, main_pieces
 
 GRID = VoxelGrid.covering(torch.tensor([[-40.0, -30, -30], [70, 30, 30]]), 2.0)

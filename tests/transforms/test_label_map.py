@@ -2,9 +2,9 @@ import pytest
 import torch
 from monai.data import MetaTensor
 
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells, Prompt
 from monai_ebp.shells.shells import Shells
 from monai_ebp.transforms.label_map import MakeLabelMap

@@ -7,9 +7,9 @@ from monai.transforms import Compose
 
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.handlers.reconstruction import AlphaShapeHandler, DensePointsHandler, InnerShellsHandler
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.grid import VoxelGrid
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 from monai_ebp.transforms.reconstruction import (

@@ -11,10 +11,10 @@ from runs import Run, batch_settings, default_settings, parser, run_all
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.volumes import read_label
 from monai_ebp.data.writing import write_files
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.metrics.unprojection import target_on_grid
 from monai_ebp.projection.geometry import Geometry
-from monai_ebp.shells.grid import apply_affine
 
 PAPER_MODELS = ["unet", "unet_dropout", "unet_dropblock", "phiseg", "phiseg_no_fusion"]
 BONE = {"target": [200, 3000], "structure": "bone"}

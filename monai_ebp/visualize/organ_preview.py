@@ -10,8 +10,8 @@ from monai.transforms import Transform
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
-from monai_ebp.shells.grid import VoxelGrid, apply_affine
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 
 __all__ = ["OrganPreview"]
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ebp.shells.grid import VoxelGrid
+from monai_ebp.geometry.grid import VoxelGrid
 
 __all__ = ["Field"]
 

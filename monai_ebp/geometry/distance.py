@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 
 __all__ = ["bounding_window", "distance_field", "signed_distance"]
 

@@ -3,8 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monai_ebp.shells.distance import distance_field, signed_distance
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.distance import distance_field, signed_distance
+from monai_ebp.geometry.field import Field
 
 
 @given(st.integers(0, 10**6), st.floats(0.5, 9))

@@ -8,7 +8,7 @@ import torch
 from nibabel.orientations import io_orientation
 from torch import Tensor
 
-from monai_ebp.shells.field import Field
+from monai_ebp.geometry.field import Field
 
 __all__ = ["pool", "windowed_scan"]
 

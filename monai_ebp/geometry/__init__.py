@@ -1,0 +1,1 @@
+"""Volumes and boxes placed in the world, as plain functions on tensors in millimetres."""
