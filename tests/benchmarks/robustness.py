@@ -15,7 +15,6 @@ from monai.data import MetaTensor
 from scipy.stats import spearmanr
 
 from monai_ebp.api import inference_config
-from monai_ebp.data.painting.scans import EXTREMITIES, paint_extremity
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.writing import write_files
 from monai_ebp.geometry.distance import bounding_window, distance_field
@@ -111,10 +110,6 @@ def beyond_the_organs(hu, masks):
 
 def made_without_organs():
     yield "air", MetaTensor(-1000 + 10 * torch.randn(1, 128, 128, 96), affine=torch.diag(torch.tensor([2, 2, 2.5, 1])))
-    for part in EXTREMITIES:
-        for seed in range(5):
-            image, _ = paint_extremity(part, ("none", "portal")[seed % 2], (2, 2, 2.5), np.random.default_rng(seed))
-            yield f"painted {part}", MetaTensor(np.asarray(image.dataobj)[None], affine=image.affine)
 
 
 def report(rows, organs):

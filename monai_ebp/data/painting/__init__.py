@@ -1,1 +1,0 @@
-"""Synthetic CT painted from label maps, for training and rehearsals."""
