@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -17,11 +17,12 @@ from monai_ebp.data.formats import Source, open_volume
 from monai_ebp.data.stored import StoredVolume
 from monai_ebp.errors import InputError
 
-__all__ = ["LOWEST_HU", "empty_label", "read_ct", "read_label"]
+__all__ = ["LOWEST_HU", "check_ct", "empty_label", "read_ct", "read_label"]
 
 LOWEST_HU = -1024
 _MAX_HU = 32767
 _SAMPLED_VOXELS = 100_000
+_MAX_FIELD_MM = (1200, 1200, 2600)  # wider than any bore, and longer than any patient
 
 
 def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
@@ -39,9 +40,21 @@ def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
     """
     with _naming_os_errors(source):
         stored = open_volume(source, series)
+        _check_field(stored.name, stored.shape, stored.voxel_to_world)
         values = _gather_hu(stored)
-    _check_hu(stored.name, values)
+    _check_hu(stored.name, torch.from_numpy(values))
     return _as_meta_tensor(values.T, stored)
+
+
+def check_ct(image: MetaTensor) -> None:
+    """Refuse a (..., X, Y, Z) scan as `read_ct` would, for its values or its size. It reads a sample only.
+
+    Raises:
+        InputError: it is not in Hounsfield units, or its field of view is over 1,200 x 1,200 x 2,600 mm.
+    """
+    name = str(image.meta.get("filename_or_obj", "the MetaTensor"))
+    _check_field(name, image.shape[-3:], image.affine.cpu().numpy().reshape(-1, 4, 4)[0])
+    _check_hu(name, image.as_tensor().detach()[(0,) * (image.ndim - 3)].permute(2, 1, 0))
 
 
 def read_label(source: Source, like: MetaTensor | None = None) -> MetaTensor:
@@ -113,17 +126,37 @@ def _fill_from_neighbours(plane: np.ndarray, finite: np.ndarray) -> None:
     plane[~finite] = np.where(share > 0.05, total / np.maximum(share, 0.05), LOWEST_HU).clip(LOWEST_HU)
 
 
-def _check_hu(name: str, values: np.ndarray) -> None:
-    """Any CT of a body has fat or air below -15 HU, even after clipping to a soft-tissue window."""
-    stride = max(1, round((values.size / _SAMPLED_VOXELS) ** (1 / 3)))
-    sample = values[::stride, ::stride, ::stride].copy()
-    if np.mean(sample < -15) < 0.001:
+def _check_field(name: str, shape: Sequence[int], voxel_to_world: np.ndarray) -> None:
+    field_mm = np.linalg.norm(voxel_to_world[:3, :3], axis=0) * shape
+    if (np.sort(field_mm) > _MAX_FIELD_MM).any():
+        size, limit = (" x ".join(f"{mm:,.0f}" for mm in sides) for sides in (field_mm, _MAX_FIELD_MM))
         raise InputError(
-            f"{name}: is not CT in Hounsfield units (HU): its values run from {values.min():.4g} to "
-            f"{values.max():.4g}, with no fat or air; give the scan as it was before scaling"
+            f"{name}: its field of view of {size} mm is over the limit of {limit} mm; correct the header's voxel size"
         )
-    if np.mean((sample > 850) & (sample < 1200)) > 0.1 and np.mean((sample > -990) & (sample < -150)) < 0.005:
+
+
+def _check_hu(name: str, values: torch.Tensor) -> None:
+    """Any CT of a body has fat or air below -15 HU, even after clipping to a soft-tissue window."""
+    stride = max(1, round((values.numel() / _SAMPLED_VOXELS) ** (1 / 3)))
+    sample = values[::stride, ::stride, ::stride].float().cpu().numpy()
+
+    def share(low: float, high: float) -> float:
+        return np.count_nonzero((sample > low) & (sample < high)) / sample.size
+
+    if share(-np.inf, -15) < 0.001:
+        raise InputError(
+            f"{name}: is not CT in Hounsfield units (HU): its values run from {sample.min():.4g} to "
+            f"{sample.max():.4g}, with no fat or air; give the scan as it was before scaling"
+        )
+    if share(850, 1200) > 0.1 and share(-990, -150) < 0.005:
         raise InputError(f"{name}: is not in Hounsfield units (HU): tissue lies near 1000; apply the rescale intercept")
+    # 1024 too low, soft tissue lies where air should and bone where lung should, and only dense bone reaches 0.
+    as_air, as_lung, as_tissue = share(-1010, -900), share(-900, -300), share(-200, 200)
+    if as_air > as_lung > max(as_tissue, 0.001) and as_tissue < 0.1 * as_air:
+        raise InputError(
+            f"{name}: is not in Hounsfield units (HU): tissue lies near -1000, as when the rescale intercept is "
+            "applied twice; add 1024"
+        )
 
 
 def _on_grid(values: np.ndarray, stored: StoredVolume, like: MetaTensor) -> np.ndarray:

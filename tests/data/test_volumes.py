@@ -14,7 +14,7 @@ from monai.transforms import LoadImage
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from monai_ebp.data.volumes import empty_label, read_ct, read_label
+from monai_ebp.data.volumes import check_ct, empty_label, read_ct, read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
 
@@ -325,3 +325,16 @@ def test_the_same_label_stored_another_way(tmp_path, ct, form):
 )
 def test_a_label_that_cannot_belong_to_its_image_is_refused(tmp_path, ct, cause, values, affine):
     assert cause in refusal(read_label, save(tmp_path / "label.nii", values, affine), like=ct)
+
+
+def test_the_intercept_applied_twice_and_a_tenfold_voxel_size_are_refused(tmp_path, sample_ct):
+    ct = read_ct(sample_ct)
+    check_ct(ct)
+    check_ct(ct[None])
+    assert "applied twice" in refusal(read_ct, save(tmp_path / "a.nii", ct.numpy()[0, ::3, ::3, ::3] - 1024))
+    with pytest.raises(InputError, match="applied twice"):
+        check_ct((ct - 1024).clamp(min=-1024))
+    ct.affine = ct.affine @ torch.diag(torch.tensor([10.0, 10, 10, 1], dtype=torch.float64))
+    for check in (check_ct, read_ct):
+        with pytest.raises(InputError, match=r"field of view .* over the limit of 1,200 x 1,200 x 2,600 mm"):
+            check(ct)
