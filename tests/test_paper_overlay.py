@@ -43,7 +43,7 @@ def root(tmp_path_factory):
         "paper",
         dataset_dir=root,
         output_dir=root / "training",
-        fold=None,
+        fold="$None",
         epochs=1,
         epoch_length=100,
         learning_rate=0.02,

@@ -7,8 +7,8 @@ from monai.data import MetaTensor
 import monai_ebp
 from monai_ebp import InputError
 from monai_ebp.data.cases import find_cases
+from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.volumes import read_ct, read_label
-from monai_ebp.transforms.training_case import labelled_organs
 
 
 @pytest.fixture(scope="module")

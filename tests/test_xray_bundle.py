@@ -112,7 +112,7 @@ def data(tmp_path_factory):
     ],
 )
 def test_each_model_trains_infers_and_evaluates(overlays, settings, films, data, tmp_path):
-    tiny = {"size": 16, "width": 8, "epochs": 1, "epoch_length": 1, "cases_per_step": 1, "fold": None}
+    tiny = {"size": 16, "width": 8, "epochs": 1, "epoch_length": 1, "cases_per_step": 1, "fold": "$None"}
     films_dir = films and data / films
     run_bundle("train", *overlays, dataset_dir=data, films_dir=films_dir, output_dir=tmp_path, **tiny, **settings)
     scoring = {"checkpoint": tmp_path / "model.pt", "output_dir": tmp_path / "scores", "samples": 2}

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
+from torch import nn
 
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.engines.overrides import check_overrides
 from monai_ebp.paths import BUNDLES
+from monai_ebp.transforms.organ_scores import ScoreOrgansd
 
-__all__ = ["METHODS", "Method"]
+__all__ = ["METHODS", "Method", "load_scoring"]
 
 _BUNDLE = BUNDLES / "ebp_organs"
 
@@ -60,6 +62,13 @@ class Method:
 
     def _files(self, config: str) -> list[str]:
         return [str(_BUNDLE / "configs" / name) for name in (config, *self.overlays)]
+
+
+def load_scoring(network: nn.Module) -> ScoreOrgansd:
+    """Return the scoring of ``evaluate.json``, for any method's network."""
+    files = [str(_BUNDLE / "configs" / name) for name in ("inference.json", "evaluate.json")]
+    scoring: ScoreOrgansd = _resolve(files, {"network_def": network}, "scoring")[0]
+    return scoring
 
 
 def _resolve(files: Sequence[str], overrides: Mapping[str, Any], *keys: str) -> list[Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from monai_ebp.benchmark.methods import METHODS
+from monai_ebp.benchmark.methods import METHODS, load_scoring
 from monai_ebp.benchmark.report import write_report
 from monai_ebp.benchmark.splits import Case, make_folds
 from monai_ebp.data.organs import choose_organs
@@ -19,11 +19,8 @@ from monai_ebp.data.volumes import read_ct, read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.errors import InputError
-from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.networks.checkpoints import load_stored
-from monai_ebp.transforms.label_map import coarse_label_map
 from monai_ebp.transforms.prompts import AttachTrueBoxesd
-from monai_ebp.transforms.training_case import labelled_organs
 
 __all__ = ["Protocol", "run_benchmark"]
 
@@ -140,6 +137,7 @@ def _score(
     case: Case, prompt: str, evaluator: CaseEvaluator, finder: CaseEvaluator | None, organs: Mapping[str, int]
 ) -> list[dict[str, Any]]:
     """Score each organ that a case labels. The seconds run from the scan's file to the mask of all organs."""
+    scoring = load_scoring(evaluator.network)
     started = perf_counter()
     image = read_ct(case["image"])
     seconds = perf_counter() - started
@@ -150,14 +148,5 @@ def _score(
         item = {"image": AttachTrueBoxesd(organs)({"image": image, "label": finder.process(item)["pred"]})["image"]}
     item = evaluator.process(item)
     seconds += perf_counter() - started
-
-    has_locator = getattr(evaluator.network, "locator", None) is not None
-    coarse = coarse_label_map(item["shells"], image) if has_locator else None
-    rows = []
-    for name, mask in labelled_organs(truth, organs, scoring=True).items():
-        scores = score_masks(item["pred"].as_tensor() == organs[name], mask.values, mask.grid.spacing_mm)
-        if coarse is not None:
-            rough = score_masks(coarse.as_tensor() == organs[name], mask.values, mask.grid.spacing_mm, surface=False)
-            scores["coarse_dice"] = rough["dice"]
-        rows.append({"case": case["case"], "structure": name, **scores, "seconds": round(seconds, 3)})
-    return rows
+    scores = scoring(truth | item)["scores"]
+    return [{"case": case["case"], **row, "seconds": round(seconds, 3)} for row in scores]

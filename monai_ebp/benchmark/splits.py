@@ -6,8 +6,10 @@ import random
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
+from monai_ebp.data.tasks import held_out
 from monai_ebp.errors import InputError
 
 __all__ = ["SPLITS", "Fold", "make_folds"]
@@ -40,7 +42,7 @@ def make_folds(cases: Sequence[Case], split: str, folds: int = 5) -> list[Fold]:
     Args:
         cases: as `task_cases` gives them.
         split: "paper" scores the first 20 by case number and trains on the last 21, as the EBP authors' release does.
-            "zoo" scores the last 9 in text order, as the model zoo's bundle does. "folds" scores every case once.
+            "zoo" scores the last 9 in text order, as the model zoo's bundle does. "folds" are training's.
         folds: how many, for "folds".
     """
     if split not in SPLITS:
@@ -53,5 +55,5 @@ def make_folds(cases: Sequence[Case], split: str, folds: int = 5) -> list[Fold]:
     elif split == "zoo":
         groups = [sorted(cases, key=lambda case: case["case"])[-max(round(len(cases) * 9 / 41), 1) :]]
     else:
-        groups = [numbered[first::folds] for first in range(folds)]
+        groups = [list(compress(numbered, held_out(numbered, fold, folds))) for fold in range(folds)]
     return [Fold([case for case in numbered if case not in scored], scored) for scored in groups]

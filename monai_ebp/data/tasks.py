@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from monai_ebp.data.cases import Folders, as_paths, case_stem, find_images, name
 from monai_ebp.data.dataset_json import organ_key, read_dataset_json
 from monai_ebp.errors import InputError
 
-__all__ = ["task_cases", "task_labels"]
+__all__ = ["held_out", "task_cases", "task_labels"]
 
 Split = Literal["training", "validation", "test", "evaluation"]
 
@@ -28,6 +29,17 @@ def task_labels(dataset_dir: Folders) -> dict[str, int]:
     return merged
 
 
+def held_out(cases: Sequence[Mapping[str, Any]], fold: int, folds: int) -> list[bool]:
+    """Tell which cases a fold validates on: every `folds`-th name in text order, starting from number `fold`.
+
+    Cases of the same name in several folders stay together, and a lone name is never held out.
+    """
+    names = [case_stem(Path(case["image"])) for case in cases]
+    subjects = sorted(set(names))
+    chosen = set(subjects[fold::folds]) if len(subjects) > 1 else set()
+    return [name in chosen for name in names]
+
+
 def task_cases(
     dataset_dir: Folders, split: Split = "training", fold: int | None = 0, folds: int = 5
 ) -> list[dict[str, Any]]:
@@ -39,9 +51,8 @@ def task_cases(
         dataset_dir: one root, or a list of roots that are merged by organ name.
         split: "test" is `imagesTs` with `labelsTs`, and is empty without those labels. "evaluation" is the test split
             if there is one, else the validation split.
-        fold: validation takes every `folds`-th training case in order of name, starting from this one; cases of the
-            same name in several roots stay together. `None` holds nothing out. A `"validation"` list in
-            `dataset.json` replaces the rule for its root.
+        fold: see `held_out`; `None` holds nothing out. A `"validation"` list in `dataset.json` replaces the rule for
+            its root.
         folds: the number of folds.
     """
     if split not in ("training", "validation", "test", "evaluation"):
@@ -56,13 +67,11 @@ def task_cases(
 
     spelling = {organ_key(name): name for name in task_labels(dataset_dir)}
     cases = [case for root in as_paths(dataset_dir) for case in _root_cases(root, split == "test", spelling)]
-    images = [Path(case["image"]) for case in cases]
-    subjects = sorted({case_stem(image) for image in images})
-    held_out = set(subjects[fold::folds]) if fold is not None and len(subjects) > 1 else set()
+    names = name_cases([Path(case["image"]) for case in cases])
     chosen = []
-    for case, image, name in zip(cases, images, name_cases(images), strict=True):
+    for case, name, in_fold in zip(cases, names, held_out(cases, fold or 0, max(folds, 1)), strict=True):
         listed = case.pop("listed_for_validation")
-        validates = fold is not None and (case_stem(image) in held_out if listed is None else listed)
+        validates = fold is not None and (in_fold if listed is None else listed)
         if split == "test" or validates == (split == "validation"):
             chosen.append({**case, "case": name})
     return chosen

@@ -1,4 +1,7 @@
-"""Refusing the config overrides that MONAI would accept and then ignore."""
+"""Refusing the settings that MONAI would accept and then ignore.
+
+MONAI tells a config nothing of its overrides, so those of ``python -m monai.bundle run`` are read from ``sys.argv``.
+"""
 
 from __future__ import annotations
 
@@ -6,39 +9,51 @@ import difflib
 import inspect
 import os
 import pydoc
+import re
 import sys
-import traceback
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow, ReferenceResolver, create_workflow
+import fire
+from monai.bundle import ConfigComponent, ConfigParser, ConfigWorkflow, ReferenceResolver
 
 from monai_ebp.engines.failures import print_uncaught
 from monai_ebp.errors import InputError
 
-__all__ = ["check_overrides", "guard"]
+__all__ = ["check_overrides", "guard", "unless_none"]
 
-_WORKFLOW_ARGUMENTS = {*inspect.signature(ConfigWorkflow).parameters}
+_WORKFLOW_ARGUMENTS = {*inspect.signature(ConfigWorkflow).parameters, "workflow_name"}
 
 
-def guard() -> None:
-    """The first line of a config's ``initialize``: checks the overrides of the run that is starting.
+def guard(base: str | None = None) -> None:
+    """The first line of a config's ``initialize``. Under ``python -m monai.bundle`` it checks the command's settings.
 
-    It lets None replace a number, as in ``--fold None``, which MONAI would drop. Under ``python -m monai.bundle`` it
-    also makes an `InputError` end the process with its message alone.
+    It also makes an `InputError` end that process with its message alone.
+
+    Args:
+        base: in an overlay, the name of the config that must come before it.
     """
-    if getattr(sys.modules["__main__"].__spec__, "name", None) == "monai.bundle.__main__":
-        sys.excepthook = print_uncaught
-    # MONAI merges the overrides into the config and keeps no record of them, so they are read from its call.
-    for frame, _ in traceback.walk_stack(inspect.currentframe()):
-        if frame.f_code is create_workflow.__code__:
-            call = frame.f_locals
-            check_overrides(call["config_file"], {**call["kwargs"], **call["_args"]})
-            config = call["workflow_"].parser
-            for key, value in call["kwargs"].items():
-                if value is None and isinstance(config.get(key), int | float):
-                    config[key] = None
-            return
+    settings = _command_line()
+    if not settings.get("config_file"):
+        return
+    sys.excepthook = print_uncaught
+    files = settings["config_file"]
+    config = ConfigParser(ConfigParser.load_config_files(files))
+    if base is not None and "run" not in config:
+        files = files.split(",") if isinstance(files, str) else files
+        mended = ",".join(repr(str(path)) for path in (Path(files[0]).with_name(base), *files))
+        raise InputError(f'{Path(files[0]).name} goes after {base}: give --config_file "[{mended}]"')
+    check_overrides(files, settings)
+    for key, value in settings.items():
+        default = config.get(key)
+        if value is None and default is not None and unless_none.__name__ not in str(default):
+            raise InputError(f"MONAI would ignore --{key} None: write --{key} '$None'")
+
+
+def unless_none(setting: str, default: Any) -> Any:
+    """A setting's `default`, or None if the command says ``--setting None``, which MONAI would drop."""
+    return None if _command_line().get(setting, default) is None else default
 
 
 def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, Any]) -> None:
@@ -56,6 +71,15 @@ def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, A
         if isinstance(value, str) and value.startswith(("$", "@")) and os.path.exists(value):
             raise InputError(f"--{key} {value} would be read as an expression: write ./{value} for the file")
         config[key.removeprefix("+")] = value
+
+
+def _command_line() -> dict[str, Any]:
+    """The settings of ``python -m monai.bundle run``, with those of its ``args_file``; none in any other program."""
+    if not re.search(r"monai.bundle(.__main__\.py)?$", sys.argv[0]) or sys.argv[1:2] not in (["run"], ["run_workflow"]):
+        return {}
+    settings: dict[str, Any] = {}
+    fire.Fire(lambda *_, **flags: settings.update(flags), sys.argv[2:])
+    return {**ConfigParser.load_config_file(settings.pop("args_file", "")), **settings}
 
 
 def _settable(config: ConfigParser, section_id: str) -> list[str] | None:

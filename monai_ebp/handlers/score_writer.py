@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -26,10 +27,13 @@ class ScoreWriter:
 
     Args:
         output_dir: if given, rank 0 writes ``cases.csv`` and ``summary.json`` there, and prints a table.
+        scoring: a transform that adds the scores, such as `ScoreOrgansd`, if post-processing has not.
     """
 
-    def __init__(self, output_dir: str | PathLike[str] | None = None) -> None:
-        self.output_dir = output_dir
+    def __init__(
+        self, output_dir: str | PathLike[str] | None = None, scoring: Callable[[dict], dict] | None = None
+    ) -> None:
+        self.output_dir, self.scoring = output_dir, scoring
         self.rows: list[dict[str, Any]] = []
         self.summary: dict[str, Any] = {}
 
@@ -43,7 +47,7 @@ class ScoreWriter:
         self.rows, self.summary = [], {}
 
     def _collect(self, engine: CaseEvaluator) -> None:
-        item = engine.state.output
+        item = engine.state.output if self.scoring is None else self.scoring(engine.state.output)
         self.rows += [{"case": str(item["case"]), **row} for row in item["scores"]]
 
     def _finish(self, engine: CaseEvaluator) -> None:

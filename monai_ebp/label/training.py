@@ -69,7 +69,7 @@ class FineTuning:
             checkpoint=self.model.checkpoint,
             epochs=settings.pop("max_epochs"),
             **settings,
-            fold=None,
+            fold="$None",
             **{f"network_def#{key}": value for key, value in sizes.items()},
         )
         trainer = workflow.trainer

@@ -1,63 +1,94 @@
-"""Agreement between a predicted mask and a true one."""
+"""Running MONAI's metrics on whole label maps, one structure at a time."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from monai.metrics import compute_dice, compute_hausdorff_distance, compute_surface_dice
+from monai.metrics import (
+    CumulativeIterationMetric,
+    DiceMetric,
+    HausdorffDistanceMetric,
+    MeanIoU,
+    SurfaceDiceMetric,
+    SurfaceDistanceMetric,
+)
 from scipy import ndimage
 
-from monai_ebp.metrics.volume_ratio import compute_volume_ratio
+from monai_ebp.metrics.volume_ratio import VolumeRatioMetric
 
-__all__ = ["score_masks"]
+__all__ = ["score_labels", "score_masks"]
+
+Array = torch.Tensor | np.ndarray
+Metrics = Mapping[str, CumulativeIterationMetric]
+
+_DISTANCES = (HausdorffDistanceMetric, SurfaceDistanceMetric)
+_OVERLAPS = (DiceMetric, MeanIoU, SurfaceDiceMetric)
+
+
+def score_labels(
+    pred: Array,
+    truth: Array,
+    values: Mapping[str, tuple[int, int]],
+    spacing_mm: Sequence[float] | Array,
+    metrics: Metrics | None = None,
+) -> dict[str, dict[str, Any]]:
+    """Score each structure of two label maps on one grid. A score is a finite number, or None if it has no meaning.
+
+    If just one mask is empty, overlaps are 0 and distances are the grid's diagonal, the longest there can be. If both
+    are, every score is None.
+
+    Args:
+        pred: whole numbers up to 255, 2D or 3D, with or without a leading channel of length 1.
+        truth: of the same shape.
+        values: for each structure's name, its value in `pred` and its value in `truth`.
+        spacing_mm: voxel size along each spatial axis.
+        metrics: by column; ``dice`` and ``volume_ratio`` by default. Each is given one channel, cropped to the box
+            round both masks.
+
+    Returns:
+        For each structure, its scores and the flags ``empty_label`` and ``empty_prediction``.
+    """
+    metrics = metrics or {"dice": DiceMetric(), "volume_ratio": VolumeRatioMetric()}
+    spacing = [float(size) for size in spacing_mm]
+    grid = tuple(truth.shape[-len(spacing) :])
+    if tuple(pred.shape[-len(spacing) :]) != grid:
+        raise ValueError(f"masks of shapes {tuple(pred.shape)} and {tuple(truth.shape)} do not share a grid")
+    diagonal_mm = math.hypot(*np.multiply(grid, spacing))
+    maps = [torch.as_tensor(labels).cpu().byte().numpy().reshape(grid) for labels in (pred, truth)]
+    axes = np.argsort(maps[1].strides)[::-1]  # a scan is searched several times faster in the order of its memory
+    maps, spacing = [labels.transpose(axes) for labels in maps], [spacing[axis] for axis in axes]
+    boxes = [dict(enumerate(ndimage.find_objects(labels, 255), 1)) for labels in maps]
+
+    scores = {}
+    for name, pair in values.items():
+        found = [each.get(value) for each, value in zip(boxes, pair, strict=True)]
+        row: dict[str, Any] = dict.fromkeys(metrics)
+        if any(found):
+            ranges = zip(*filter(None, found), strict=True)
+            window = tuple(slice(min(r.start for r in axis), max(r.stop for r in axis)) for axis in ranges)
+            masks = [torch.from_numpy(m[window] == value)[None, None] for m, value in zip(maps, pair, strict=True)]
+            for column, metric in metrics.items():
+                if all(found) or not isinstance(metric, _DISTANCES + _OVERLAPS):
+                    row[column] = _measure(metric, masks, spacing)
+                else:
+                    row[column] = diagonal_mm if isinstance(metric, _DISTANCES) else 0.0
+        scores[name] = {**row, "empty_label": not found[1], "empty_prediction": not found[0]}
+    return scores
 
 
 def score_masks(
-    pred: torch.Tensor | np.ndarray,
-    truth: torch.Tensor | np.ndarray,
-    spacing_mm: Sequence[float] | torch.Tensor | np.ndarray,
-    tolerance_mm: float = 2.0,
-    surface: bool = True,
+    pred: Array, truth: Array, spacing_mm: Sequence[float] | Array, metrics: Metrics | None = None
 ) -> dict[str, Any]:
-    """Score two masks on one grid with MONAI's metrics. No value is ever NaN or infinite.
+    """`score_labels` for one structure, which is whatever is not zero."""
+    return score_labels(pred != 0, truth != 0, {"": (1, 1)}, spacing_mm, metrics)[""]
 
-    Two empty masks agree perfectly. If only one is empty, both Dice scores are 0 and HD95 is the grid's diagonal,
-    the longest distance there can be.
 
-    Args:
-        pred: 2D or 3D, non-zero inside, with or without a leading channel of length 1.
-        truth: of the same shape.
-        spacing_mm: voxel size along each spatial axis.
-        tolerance_mm: how far apart two surfaces may lie and still agree, for surface Dice.
-        surface: False leaves out the two surface measures, which take most of the time.
-
-    Returns:
-        ``dice``, ``surface_dice``, ``hd95_mm``, ``volume_ratio`` (predicted over true; None if only the truth is
-        empty), and the flags ``empty_label`` and ``empty_prediction``.
-    """
-    spacing = [float(size) for size in spacing_mm]
-    if tuple(pred.shape[-len(spacing) :]) != tuple(truth.shape[-len(spacing) :]):
-        raise ValueError(f"masks of shapes {tuple(pred.shape)} and {tuple(truth.shape)} do not share a grid")
-    grid = tuple(truth.shape[-len(spacing) :])
-    masks = [torch.as_tensor(mask).cpu().numpy().reshape(grid).astype(bool, copy=False) for mask in (pred, truth)]
-    no_prediction, no_label = (not mask.any() for mask in masks)
-    scores: dict[str, Any]
-    if no_prediction or no_label:
-        agree = no_prediction and no_label
-        scores = {"dice": float(agree)}
-        if surface:
-            diagonal_mm = float(np.linalg.norm(np.multiply(grid, spacing)))
-            scores |= {"surface_dice": float(agree), "hd95_mm": 0.0 if agree else diagonal_mm}
-        scores["volume_ratio"] = float(agree) if no_prediction else None
-    else:
-        box = ndimage.find_objects((masks[0] | masks[1]).view(np.uint8))[0]
-        first, second = (torch.from_numpy(np.ascontiguousarray(mask[box]))[None, None] for mask in masks)
-        scores = {"dice": compute_dice(first, second).item()}
-        if surface:
-            scores["surface_dice"] = compute_surface_dice(first, second, [tolerance_mm], True, spacing=spacing).item()
-            scores["hd95_mm"] = compute_hausdorff_distance(first, second, True, percentile=95, spacing=spacing).item()
-        scores["volume_ratio"] = compute_volume_ratio(first, second).item()
-    return {**scores, "empty_label": no_label, "empty_prediction": no_prediction}
+def _measure(metric: CumulativeIterationMetric, masks: Sequence[torch.Tensor], spacing: list[float]) -> float | None:
+    in_mm = {"spacing": spacing} if isinstance(metric, (*_DISTANCES, SurfaceDiceMetric)) else {}
+    value = float(torch.as_tensor(metric(masks[0], masks[1], **in_mm)))
+    metric.reset()
+    return value if math.isfinite(value) else None

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from PIL import Image
 
+from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.geometry.distance import distance_field
 from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.iteration import ShellIteration
@@ -20,7 +21,6 @@ from monai_ebp.metrics.shell_quality import shell_dice
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
-from monai_ebp.transforms.training_case import labelled_organs
 
 __all__ = ["ShellPlots"]
 

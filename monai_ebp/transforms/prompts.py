@@ -11,6 +11,7 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 from torch import Tensor
 
+from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.organs import organ_names
 from monai_ebp.errors import InputError
 from monai_ebp.geometry.distance import bounding_window
@@ -18,7 +19,6 @@ from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.inferers.boundary import PROMPTS_KEY
 from monai_ebp.shells.organ import Prompt
-from monai_ebp.transforms.training_case import labelled_organs
 
 __all__ = ["AttachPrompts", "AttachPromptsd", "AttachTrueBoxesd", "label_box"]
 

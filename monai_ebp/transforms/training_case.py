@@ -8,31 +8,16 @@ from typing import Any
 import torch
 from monai.transforms import Transform
 
-from monai_ebp.data.dataset_json import organ_key
+from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.geometry.distance import distance_field
-from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.case import TrainingCase
 
-__all__ = ["PrepareTrainingCased", "labelled_organs"]
+__all__ = ["PrepareTrainingCased"]
 
 _PIVOT_CHOICES = 4096
-
-
-def labelled_organs(data: Mapping[Hashable, Any], organs: Mapping[str, int], scoring: bool = False) -> dict[str, Field]:
-    """Return the boolean mask of each of ``organs`` that a case labels.
-
-    ``data["labels"]`` gives the values in its file, if they differ from those in ``organs``. An organ with no voxel is
-    absent if ``data["labelled"]`` names it, and otherwise unlabelled. Without that list, training takes it for
-    unlabelled, so that nothing false is learnt; ``scoring`` takes it for absent, so that no false find goes unseen.
-    """
-    label = data["label"]
-    values = {organ_key(name): value for name, value in data.get("labels", organs).items()}
-    declared = set(map(organ_key, data.get("labelled", values if scoring else ())))
-    masks = {name: label.as_tensor()[0] == values[organ_key(name)] for name in organs if organ_key(name) in values}
-    return {name: Field(m, label.affine) for name, m in masks.items() if organ_key(name) in declared or m.any()}
 
 
 class PrepareTrainingCased(Transform):

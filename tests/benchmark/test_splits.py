@@ -1,11 +1,14 @@
+import json
+
 import pytest
 
 from monai_ebp.benchmark.splits import make_folds
+from monai_ebp.data.tasks import task_cases
 from monai_ebp.errors import InputError
 
 MSD_SPLEEN = [2, 3, 6, 8, 9, 10, 12, 13, 14, 16, 17, 18, 19, 20, 21, 22, 24, 25, 26, 27, 28, 29, 31, 32, 33, 38, 40]
 MSD_SPLEEN += [41, 44, 45, 46, 47, 49, 52, 53, 56, 59, 60, 61, 62, 63]
-CASES = [{"case": f"spleen_{number}"} for number in reversed(MSD_SPLEEN)]
+CASES = [{"case": f"spleen_{number}", "image": f"spleen_{number}.nii.gz"} for number in reversed(MSD_SPLEEN)]
 
 
 def numbers(cases):
@@ -24,6 +27,15 @@ def test_folds_score_each_case_once_and_never_train_on_it():
     assert [len(fold.scored) for fold in folds] == [9, 8, 8, 8, 8]
     assert numbers([case for fold in folds for case in fold.scored]) == MSD_SPLEEN
     assert all(numbers(fold.training + fold.scored) == MSD_SPLEEN for fold in folds)
+
+
+def test_folds_are_the_ones_that_training_validates_on_and_that_old_training_states_hold(tmp_path):
+    entries = [{"image": case["image"], "label": f"labels/{case['image']}"} for case in CASES]
+    (tmp_path / "dataset.json").write_text(json.dumps({"labels": {"1": "spleen"}, "training": entries}))
+    folds = make_folds(task_cases(tmp_path, fold=None), "folds")
+    assert numbers(folds[0].scored) == [9, 10, 17, 21, 27, 32, 44, 52, 60]
+    for index, fold in enumerate(folds):
+        assert numbers(fold.scored) == numbers(task_cases(tmp_path, "validation", index))
 
 
 def test_smaller_training_sets_are_nested_and_score_the_same_cases():

@@ -15,6 +15,7 @@ from monai.data import MetaTensor
 from scipy.stats import spearmanr
 
 from monai_ebp.api import inference_config
+from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.writing import write_files
 from monai_ebp.geometry.distance import bounding_window, distance_field
@@ -24,7 +25,6 @@ from monai_ebp.inferers.boundary import CACHE_KEY
 from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.transforms.loading import LoadCTd
 from monai_ebp.transforms.prompts import AttachPrompts, AttachTrueBoxesd
-from monai_ebp.transforms.training_case import labelled_organs
 
 
 def as_scan(field):
@@ -76,7 +76,7 @@ def score(evaluator, scan, masks):
     for name, entry in item["result"]["structures"].items():
         if name in masks:
             pred, truth = item["pred"].as_tensor() == entry["label"], masks[name]
-            dice = score_masks(pred, truth.values, truth.grid.spacing_mm, surface=False)["dice"]
+            dice = score_masks(pred, truth.values, truth.grid.spacing_mm)["dice"]
             yield {"structure": name, "dice": dice, **{key: entry[key] for key in MEASURES}}
 
 

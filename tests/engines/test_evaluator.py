@@ -42,7 +42,7 @@ def test_empty_masks_count_in_the_means_and_are_shown(tmp_path, capsys):
     organ = summary["structures"]["$organ"]
     assert summary["mean_dice"] == engine.state.metrics["mean_dice"] == pytest.approx((1 + 2 / 3) / 4)
     assert (organ["cases"], organ["empty_label"], organ["empty_prediction"]) == (4, 1, 1)
-    assert (organ["dice"]["min"], organ["dice"]["max"], organ["hd95_mm"]["undefined"]) == (0, 1, 0)
+    assert (organ["dice"]["min"], organ["dice"]["max"], organ["dice"]["undefined"]) == (0, 1, 0)
     assert (organ["volume_ratio"]["mean"], organ["volume_ratio"]["undefined"]) == (0.5, 1)
     with open(tmp_path / "cases.csv", encoding="utf-8-sig") as file:
         assert [row["case"].lstrip("'") for row in csv.DictReader(file)] == sorted(MASKS)

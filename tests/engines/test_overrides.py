@@ -1,66 +1,91 @@
 import json
+import runpy
+import shlex
 import sys
-from types import SimpleNamespace
 
 import pytest
-from monai.bundle import create_workflow, run
 
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
+from monai_ebp.paths import BUNDLES
 
-pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
+pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file", "ignore:Can't merge entry")
+
+FILES = "--config_file \"['config.json','overlay.json']\""
 
 
 @pytest.fixture
-def config(tmp_path, monkeypatch):
+def command(tmp_path, monkeypatch):
+    """Runs `python -m monai.bundle run` in this process, beside a small config."""
     content = {
         "imports": ["$from monai_ebp.engines.overrides import guard", "$import pathlib"],
         "output_dir": "out",
+        "minutes": None,
+        "fold": json.loads((BUNDLES / "ebp_organs/configs/train.json").read_text())["fold"],
         "train": {"epochs": 1, "layer": {"_target_": "torch.nn.Linear", "in_features": 1, "out_features": 1}},
         "network": {"_target_": "monai_ebp.networks.checkpoints.load_network", "path": "no.pt", "bundle": "any"},
         "initialize": ["$guard()"],
-        "run": ["$pathlib.Path(@output_dir).mkdir()"],
+        "run": ["$pathlib.Path(@output_dir).write_text(repr(@fold))"],
     }
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
     (tmp_path / "config.json").write_text(json.dumps(content))
     (tmp_path / "overlay.json").write_text(json.dumps({"pivots": 3}))
+    (tmp_path / "arguments.json").write_text(json.dumps({"pivot": 3}))
     (tmp_path / "$scans").mkdir()
-    return {"config_file": ["config.json", "overlay.json"]}
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["", "run", *shlex.split(line)])
+        runpy.run_module("monai.bundle", run_name="__main__", alter_sys=True)
+
+    return run
 
 
-def test_real_settings_pass(config, tmp_path):
-    hook = sys.excepthook
-    run(**config, **{"output_dir": "there", "pivots": 5, "train#epochs": 2, "train::layer::bias": False})
-    assert (tmp_path / "there").is_dir()
-    assert sys.excepthook is hook
-
-
-def test_none_replaces_a_number_and_leaves_other_defaults(config):
-    parsed = create_workflow(**config, pivots=None, output_dir=None).parser.get_parsed_content
-    assert (parsed("pivots"), parsed("output_dir")) == (None, "out")
+def test_real_settings_pass(command, tmp_path):
+    command(f"{FILES} --output-dir there --pivots=5 --train#epochs 2 --train::layer::bias False --minutes None")
+    assert (tmp_path / "there").exists()
 
 
 @pytest.mark.parametrize(
-    ("overrides", "message"),
+    ("flag", "fold"), [("", "0"), ("--fold 2", "2"), ("--fold None", "None"), ("--fold '$None'", "None")]
+)
+def test_the_fold_can_be_none(command, tmp_path, flag, fold):
+    command(f"{FILES} {flag}")
+    assert (tmp_path / "out").read_text() == fold
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
     [
-        ({"ouput_dir": "x"}, "--ouput_dir: did you mean output_dir"),
-        ({"train#epoch": 2}, "did you mean epochs"),
-        ({"train#layer#bais": 2}, "did you mean bias"),
-        ({"zzz": 2}, "choose from .*output_dir"),
-        ({"output_dir": "$scans"}, r"write ./\$scans"),
+        ("--ouput_dir x", "--ouput_dir: did you mean output_dir"),
+        ("--flod None", "did you mean fold"),
+        ("--train#epoch 2", "did you mean epochs"),
+        ("--train#layer#bais 2", "did you mean bias"),
+        ("--zzz", "choose from .*output_dir"),
+        ("--args_file arguments.json", "did you mean pivots"),
+        ("--output_dir '$scans'", r"write ./\$scans"),
+        ("--pivots None", r"write --pivots '\$None'"),
     ],
 )
-def test_overrides_that_would_be_ignored_or_evaluated_are_refused(config, tmp_path, overrides, message):
+def test_settings_that_would_be_ignored_or_evaluated_are_refused(command, tmp_path, flags, message):
     with pytest.raises(InputError, match=message), plain_errors():
-        run(**config, **overrides)
+        command(f"{FILES} {flags}")
     assert not (tmp_path / "out").exists()
 
 
-def test_on_the_command_line_an_error_while_instantiating_is_one_line(config, monkeypatch, capsys):
-    monkeypatch.setattr(sys.modules["__main__"], "__spec__", SimpleNamespace(name="monai.bundle.__main__"))
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
+def last_words(command, line, capsys):
     with pytest.raises(RuntimeError) as caught:
-        run(**config, run_id="network")
+        command(line)
     capsys.readouterr()
     sys.excepthook(caught.type, caught.value, caught.tb)
-    assert capsys.readouterr().err == "error: no.pt: no such checkpoint file\n"
+    return capsys.readouterr().err
+
+
+def test_an_error_while_instantiating_is_one_line(command, capsys):
+    assert last_words(command, f"{FILES} --run_id network", capsys) == "error: no.pt: no such checkpoint file\n"
+
+
+@pytest.mark.parametrize("path", sorted(BUNDLES.glob("*/configs/evaluate*.json")), ids=lambda path: path.stem)
+def test_an_evaluation_config_alone_says_what_to_add(command, capsys, path):
+    (line,) = last_words(command, f"--config_file '{path}' --dataset_dir task", capsys).splitlines()
+    assert line.endswith(f"--config_file \"['{path.with_name('inference.json')}','{path}']\"")

@@ -8,10 +8,11 @@ from monai.transforms import Compose
 from scipy import ndimage
 
 from monai_ebp.inferers.unprojection import Unprojection
-from monai_ebp.metrics.unprojection import ScoreUnprojectiond, calibrate_volume_error
+from monai_ebp.metrics.unprojection import calibrate_volume_error
 from monai_ebp.projection.render import grid_points, sample_volume
 from monai_ebp.transforms.drr import RenderDRR
 from monai_ebp.transforms.film_loading import LoadFilmd
+from monai_ebp.transforms.film_scores import ScoreUnprojectiond
 from monai_ebp.transforms.unprojection import PlaceSamplesd, ReportVolumed, ThresholdMedian, ThresholdMediand
 
 FINISH = Compose(

@@ -34,7 +34,7 @@ def mean_shape_row(dataset_dir: str) -> str:
         labels = (read_label(case["label"]).clamp(max=1) for case in task_cases(dataset_dir, split, fold=None))
         shapes[split] = [centred_shape(label) for label in labels]
     mean = torch.stack(shapes["training"]).float().mean(0) > 0.5
-    scores = [score_masks(mean, truth, (6, 6, 6), surface=False) for truth in shapes["test"]]
+    scores = [score_masks(mean, truth, (6, 6, 6)) for truth in shapes["test"]]
     dice, ratio = (torch.tensor([score[name] for score in scores]) for name in ("dice", "volume_ratio"))
     cells = [f"{values.mean():.3f} ± {values.std(False):.3f}" for values in (dice, ratio)]
     return f"| mean shape | {' | '.join(cells)} | | | | | | |"

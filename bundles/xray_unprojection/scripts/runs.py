@@ -7,7 +7,7 @@ import json
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 from monai.bundle import create_workflow
 
 from monai_ebp.data.writing import write_files
+from monai_ebp.engines.overrides import check_overrides
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 
@@ -87,6 +88,8 @@ def evaluate(model: Run, checkpoint: Path) -> dict[str, Any]:
 def run_bundle(configs: list[str | None], settings: dict[str, Any]) -> Any:
     """Run the named configs, merged in order, and return the finished workflow."""
     files = [str(CONFIGS / f"{name}.json") for name in configs if name]
+    check_overrides(files, settings)
+    settings = {key: "$None" if value is None else value for key, value in settings.items()}  # MONAI drops a None
     workflow = create_workflow(config_file=files, bundle_root=str(CONFIGS.parent), **settings)
     workflow.run()
     workflow.finalize()
@@ -98,7 +101,7 @@ def train_and_score(model: Run) -> dict[str, Any]:
     result_path = model.folder / "result.json"
     if not result_path.exists():
         model.folder.mkdir(parents=True, exist_ok=True)
-        with (model.folder / "log.txt").open("a", buffering=1) as log, redirect_stdout(log), redirect_stderr(log):
+        with (model.folder / "log.txt").open("a", buffering=1) as log, redirect_stdout(log):
             started = time.process_time()
             workflow = run_bundle(["train", model.overlay], {**model.settings, "output_dir": str(model.folder)})
             trainer = workflow.parser.get_parsed_content("train#trainer")
