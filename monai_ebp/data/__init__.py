@@ -1,1 +1,25 @@
 """Reading and writing scans, films and data sets."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.data.cases import *
+    from monai_ebp.data.dataset_json import *
+    from monai_ebp.data.dicom import *
+    from monai_ebp.data.film_dicom import *
+    from monai_ebp.data.films import *
+    from monai_ebp.data.formats import *
+    from monai_ebp.data.itk_files import *
+    from monai_ebp.data.labelled import *
+    from monai_ebp.data.nifti import *
+    from monai_ebp.data.organs import *
+    from monai_ebp.data.ranks import *
+    from monai_ebp.data.stored import *
+    from monai_ebp.data.stream import *
+    from monai_ebp.data.tasks import *
+    from monai_ebp.data.volumes import *
+    from monai_ebp.data.writing import *
+else:
+    __getattr__ = lazy_exports(__name__)

@@ -1,1 +1,18 @@
 """The trainer, the evaluator and the objectives that they run."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.engines.episodes import *
+    from monai_ebp.engines.evaluator import *
+    from monai_ebp.engines.failures import *
+    from monai_ebp.engines.optimizer import *
+    from monai_ebp.engines.overrides import *
+    from monai_ebp.engines.shell_objective import *
+    from monai_ebp.engines.trainer import *
+    from monai_ebp.engines.training_folder import *
+    from monai_ebp.engines.unprojection_objective import *
+else:
+    __getattr__ = lazy_exports(__name__)

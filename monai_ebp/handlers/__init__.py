@@ -1,1 +1,13 @@
 """Handlers that write results, scores and logs."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.handlers.case_writer import *
+    from monai_ebp.handlers.reconstruction import *
+    from monai_ebp.handlers.score_writer import *
+    from monai_ebp.handlers.training_log import *
+else:
+    __getattr__ = lazy_exports(__name__)

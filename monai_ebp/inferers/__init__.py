@@ -1,1 +1,15 @@
 """MONAI inferers: shell iteration for CT, and sampling for X-rays."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.inferers.boundary import *
+    from monai_ebp.inferers.coarse import *
+    from monai_ebp.inferers.iteration import *
+    from monai_ebp.inferers.pivot_grid import *
+    from monai_ebp.inferers.prompted import *
+    from monai_ebp.inferers.unprojection import *
+else:
+    __getattr__ = lazy_exports(__name__)

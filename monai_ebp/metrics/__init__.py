@@ -1,1 +1,15 @@
 """Scores of masks, shells and volumes."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.metrics.overlap import *
+    from monai_ebp.metrics.shell_plots import *
+    from monai_ebp.metrics.shell_quality import *
+    from monai_ebp.metrics.summary import *
+    from monai_ebp.metrics.unprojection import *
+    from monai_ebp.metrics.volume_ratio import *
+else:
+    __getattr__ = lazy_exports(__name__)

@@ -1,1 +1,19 @@
 """The networks of both bundles, their baselines, and checkpoints."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.networks.baselines import *
+    from monai_ebp.networks.boundary import *
+    from monai_ebp.networks.checkpoints import *
+    from monai_ebp.networks.compact_unet import *
+    from monai_ebp.networks.depth_unet import *
+    from monai_ebp.networks.dilated_unet import *
+    from monai_ebp.networks.locator import *
+    from monai_ebp.networks.phiseg import *
+    from monai_ebp.networks.unet_2d3d import *
+    from monai_ebp.networks.unprojector import *
+else:
+    __getattr__ = lazy_exports(__name__)

@@ -1,1 +1,12 @@
 """Pictures of results."""
+
+from typing import TYPE_CHECKING
+
+from monai_ebp.exports import lazy_exports
+
+if TYPE_CHECKING:
+    from monai_ebp.visualize.colours import *
+    from monai_ebp.visualize.film_preview import *
+    from monai_ebp.visualize.organ_preview import *
+else:
+    __getattr__ = lazy_exports(__name__)
