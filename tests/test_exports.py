@@ -17,7 +17,7 @@ WITHOUT_KEYS = {"AttachPromptsd", "AttachTrueBoxesd", "MakeLabelMapd", "PrepareT
 
 
 def modules(package):
-    return [f"{package.__name__}.{each.name}" for each in pkgutil.iter_modules(package.__path__)]
+    return [f"{package.__name__}.{each.name}" for each in pkgutil.iter_modules(package.__path__) if not each.ispkg]
 
 
 @pytest.fixture(params=PACKAGES)

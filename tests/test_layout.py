@@ -11,7 +11,7 @@ PACKAGE = ROOT / "monai_ebp"
 
 GEOMETRY = ["geometry", "shells", "projection", "surface"]
 ORDER = [
-    *("errors", "paths", "exports"),
+    *("errors", "paths", "lazy"),
     *GEOMETRY,
     *("data", "visualize"),
     *("losses", "networks", "inferers", "metrics", "transforms", "engines", "handlers"),

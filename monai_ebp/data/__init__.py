@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.data.cases import *
@@ -22,4 +22,4 @@ if TYPE_CHECKING:
     from monai_ebp.data.volumes import *
     from monai_ebp.data.writing import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

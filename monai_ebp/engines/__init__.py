@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.engines.episodes import *
@@ -15,4 +15,4 @@ if TYPE_CHECKING:
     from monai_ebp.engines.training_folder import *
     from monai_ebp.engines.unprojection_objective import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

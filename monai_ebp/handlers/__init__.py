@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.handlers.case_writer import *
@@ -10,4 +10,4 @@ if TYPE_CHECKING:
     from monai_ebp.handlers.score_writer import *
     from monai_ebp.handlers.training_log import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.losses.hard_mining import *
@@ -10,4 +10,4 @@ if TYPE_CHECKING:
     from monai_ebp.losses.sampled_likelihood import *
     from monai_ebp.losses.steps import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

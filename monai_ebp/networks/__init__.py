@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.networks.baselines import *
@@ -16,4 +16,4 @@ if TYPE_CHECKING:
     from monai_ebp.networks.unet_2d3d import *
     from monai_ebp.networks.unprojector import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

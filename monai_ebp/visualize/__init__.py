@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from monai_ebp.exports import lazy_exports
+from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.visualize.colours import *
     from monai_ebp.visualize.film_preview import *
     from monai_ebp.visualize.organ_preview import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

@@ -6,10 +6,10 @@ from functools import cache
 from importlib import import_module, resources
 from typing import Any
 
-__all__ = ["lazy_exports"]
+__all__ = ["lazy_names"]
 
 
-def lazy_exports(package: str) -> Callable[[str], Any]:
+def lazy_names(package: str) -> Callable[[str], Any]:
     """Return a ``__getattr__`` for `package`, which imports the one module whose ``__all__`` lists a name.
 
     There is no ``__dir__`` to go with it: MONAI's config parser fetches every name that ``dir`` gives, which would
