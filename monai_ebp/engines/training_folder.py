@@ -44,6 +44,12 @@ class TrainingFolder:
         if any(parent.is_file() for parent in (folder, *folder.parents)):
             raise InputError(f"{path}: output_dir must be a folder, not a file")
 
+    @staticmethod
+    def stored_network(path: Path) -> dict[str, Any] | None:
+        """The class and settings of the network whose run lies in the folder `path`; None if there is no run."""
+        state_path = path / "training_state.pt"
+        return load_stored(state_path, {"run"})["run"] if state_path.exists() else None
+
     def load(self) -> dict[str, Any] | None:
         """The state that `save` last wrote, or None in a new folder. Cases may have been removed since, not added."""
         if not self.state_path.exists():

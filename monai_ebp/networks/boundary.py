@@ -138,11 +138,12 @@ class PaperBoundaryNet(BoundaryNet):
         organs: dict[str, int],
         window_hu: Sequence[float] = (-125.0, 275.0),
         voxel_mm: float = 0.8,
-        step_mm: float = 1.6,
+        step_mm: float | None = None,
         lookahead: int = 1,
         directions: Sequence[int] = (120, 120),
         widths: Sequence[int] = (16, 64, 128, 256),
     ) -> None:
+        step_mm = 2 * voxel_mm if step_mm is None else step_mm
         settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         grid = DirectionGrid(directions[0], directions[1], equal_area=True)
         super().__init__(

@@ -6,6 +6,7 @@ Intensities are in window units, from -1 to 1; one unit is about 190 HU.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -16,7 +17,7 @@ from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.shells.case import TrainingCase
 
-__all__ = ["augment"]
+__all__ = ["augment", "crop_to_organ"]
 
 _SOFT_TISSUE = -0.12
 _TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
@@ -28,21 +29,28 @@ def _crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
     pivots = {organ: points for organ, points in pivots.items() if len(points)}
     corners = image.grid.corners_world()
     distances = {organ: case.distances[organ][case.distances[organ].grid.window(corners, -1)] for organ in pivots}
-    return TrainingCase(image, case.labels[window], case.labelled, distances, pivots)
+    return replace(case, image=image, labels=case.labels[window], distances=distances, pivots_world=pivots)
 
 
-def _organ_levels(case: TrainingCase) -> Tensor:
-    """Return the slice of each pivot."""
-    voxels = apply_affine(torch.linalg.inv(case.image.voxel_to_world), torch.cat(list(case.pivots_world.values())))
+def crop_to_organ(case: TrainingCase, organ: int, margin_mm: float) -> TrainingCase:
+    """Return a view of the part of a case round one organ, which is far quicker to augment than the whole."""
+    return _crop(case, case.image.grid.window(case.pivots_world[organ], margin_mm))
+
+
+def _organ_levels(case: TrainingCase, organ: int | None = None) -> Tensor:
+    """Return the slice of each pivot, of one organ or of all."""
+    pivots = torch.cat(list(case.pivots_world.values())) if organ is None else case.pivots_world[organ]
+    voxels = apply_affine(torch.linalg.inv(case.image.voxel_to_world), pivots)
     return voxels[:, 2].clamp(0, case.image.grid.shape[2] - 1).int()
 
 
-def _cut_through(case: TrainingCase) -> TrainingCase:
+def _cut_through(case: TrainingCase, organ: int | None) -> TrainingCase:
     """End the scan above or below a random point inside an organ, and at times narrow its field of view."""
-    levels, size = _organ_levels(case), case.image.grid.shape
+    levels, size = _organ_levels(case, organ), case.image.grid.shape
     level = int(levels[torch.randint(len(levels), ())])
     sides = [slice(int(uniform(0, 0.2) * n), n - int(uniform(0, 0.2) * n)) if chance(0.3) else slice(n) for n in size]
-    return _crop(case, (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3)))
+    cut = _crop(case, (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3)))
+    return cut if organ is None or organ in cut.pivots_world else case
 
 
 def _cut_clear(case: TrainingCase) -> TrainingCase:
@@ -67,7 +75,7 @@ def _move(case: TrainingCase) -> TrainingCase:
 
     distances = {organ: moved(field) for organ, field in case.distances.items()}
     pivots = {organ: apply_affine(motion, points) for organ, points in case.pivots_world.items()}
-    return TrainingCase(moved(case.image), moved(case.labels), case.labelled, distances, pivots)
+    return replace(case, image=moved(case.image), labels=moved(case.labels), distances=distances, pivots_world=pivots)
 
 
 def _retone(values: Tensor) -> Tensor:
@@ -100,11 +108,11 @@ def _restain(image: Field, distance: Field) -> None:
     part.values.add_((distance.sample(part.grid.points_world(device)) / 3 + 0.5).clamp_(0, 1) * stain)
 
 
-def augment(case: TrainingCase) -> TrainingCase:
-    """Return the case with another field of view, pose, contrast, voxel size and noise."""
+def augment(case: TrainingCase, keep: int | None = None) -> TrainingCase:
+    """Return the case with another field of view, pose, contrast, voxel size and noise. Part of organ ``keep`` stays."""
     if case.pivots_world and chance(0.35):
-        case = _cut_through(case)
-    elif case.pivots_world and chance(0.3):
+        case = _cut_through(case, keep)
+    elif case.pivots_world and keep is None and chance(0.3):
         case = _cut_clear(case)
     case = _move(case)
     image = case.image.holding(_retone(case.image.values) if chance(0.75) else case.image.values.clone())
@@ -117,4 +125,4 @@ def augment(case: TrainingCase) -> TrainingCase:
     if chance(0.6):
         image.values.add_(torch.rand_like(image.values).sub_(0.5), alpha=uniform(0, 0.65) ** 2)
     image.values.clamp_(-1, 1)
-    return TrainingCase(image, case.labels, case.labelled, case.distances, case.pivots_world)
+    return replace(case, image=image)
