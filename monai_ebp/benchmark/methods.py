@@ -98,5 +98,12 @@ METHODS = {
     "ebp-paper": Method("EBP, paper.json", ("found box", "true box"), ("paper.json",)),
     "box-unet": _baseline("Box U-Net", "true box", "BoxUNet", cases_per_step=4),
     "zoo-unet": _baseline("Zoo U-Net", "none", "ZooUNet", cases_per_step=2),
-    "vnet": _baseline("VNet", "true box", "PaperVNet", cases_per_step=1, optimizer="adamw", learning_rate=1e-3),
+    "vnet": _baseline(
+        "VNet",
+        "true box",
+        "PaperVNet",
+        cases_per_step=1,
+        learning_rate=1e-3,
+        **{"optimizer#_target_": "torch.optim.AdamW"},
+    ),
 }

@@ -85,7 +85,9 @@ class ShellObjective(nn.Module):
     def _step(self, episodes: list[Episode], predicted_share: float) -> dict[str, Tensor]:
         network, sizes = self.network, [len(episode.shells) for episode in episodes]
         pairs = [
-            self.pairs({"image": e.case.image, "distance": e.case.distances[e.organ], "organ": e.organ, "pivots": e.shells})
+            self.pairs(
+                {"image": e.case.image, "distance": e.case.distances[e.organ], "organ": e.organ, "pivots": e.shells}
+            )
             for e in episodes
         ]
         images, truth_mm = (torch.cat([pair[key] for pair in pairs]) for key in ("shell_images", "shell_steps"))

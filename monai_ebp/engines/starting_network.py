@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 import pydoc
 from collections.abc import Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -14,6 +12,7 @@ from torch import nn
 from monai_ebp.engines.training_folder import TrainingFolder
 from monai_ebp.errors import InputError
 from monai_ebp.networks.checkpoints import describe_network, load_network
+from monai_ebp.paths import BUNDLES
 
 __all__ = ["starting_network"]
 
@@ -24,9 +23,11 @@ def starting_network(
     output_dir: str | PathLike[str] | None = None,
     checkpoint: str | PathLike[str] | None = None,
     defaults: Mapping[str, Any] | None = None,
-    **settings: Any,
+    settings: Mapping[str, Any] | None = None,
+    trained: bool = False,
+    **overrides: Any,
 ) -> nn.Module:
-    """Build the network of the run in `output_dir`, else of `checkpoint`, else a new one. The trainer loads the weights.
+    """Build the network of the run in `output_dir`, else of `checkpoint`, else a new one. `TrainingFolder` fills it.
 
     Args:
         default_class: the full path of a new network's class.
@@ -34,18 +35,27 @@ def starting_network(
         output_dir: where a run to resume may lie.
         checkpoint: the weights that training starts from.
         defaults: constructor arguments of a new network.
-        settings: constructor arguments that hold in every case.
+        settings: constructor arguments that replace the earlier network's, unless they are None.
+        trained: return `checkpoint` as it is, or else the shipped weights. A config sets this when it is given no data,
+            which is how ``monai.bundle.load`` reads it.
+        overrides: constructor arguments that hold in every case.
     """
-    default = _locate(default_class)
-    earlier = None if output_dir is None else TrainingFolder.stored_network(Path(str(output_dir)))
+    chosen = _locate(network_class or default_class)
+    if trained:
+        return load_network(checkpoint or BUNDLES / chosen.bundle / "models" / "model.pt", chosen.bundle)
+    earlier = None if output_dir is None else TrainingFolder.stored_network(output_dir)
     if earlier is None and checkpoint is not None:
-        earlier = describe_network(load_network(checkpoint, default.bundle))
-    chosen = _locate(network_class or (default_class if earlier is None else earlier["network"]))
-    inherits = earlier is not None and earlier["network"] == f"{chosen.__module__}.{chosen.__name__}"
-    known = inspect.signature(chosen).parameters
-    if unknown := [name for name in {**(defaults or {}), **settings} if name not in known]:
-        raise InputError(f"unknown setting {unknown[0]} of {chosen.__name__}: choose from {', '.join(known)}")
-    network: nn.Module = chosen(**{**(earlier["settings"] if earlier and inherits else defaults or {}), **settings})
+        earlier = describe_network(load_network(checkpoint, chosen.bundle))
+    if earlier is not None and network_class is None and earlier["network"].startswith("monai_ebp.networks."):
+        stored = _locate(earlier["network"])  # a file can name nothing outside this package's networks
+        chosen = stored if getattr(stored, "bundle", None) == chosen.bundle else chosen
+    if earlier is not None and earlier["network"] == f"{chosen.__module__}.{chosen.__name__}":
+        defaults = earlier["settings"]
+    given = {name: value for name, value in (settings or {}).items() if value is not None}
+    try:
+        network: nn.Module = chosen(**{**(defaults or {}), **given, **overrides})
+    except TypeError as error:
+        raise InputError(f"the settings do not fit {chosen.__name__}: {error}") from error
     return network
 
 

@@ -15,7 +15,8 @@ from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
 from monai_ebp.networks.unprojector import Unprojector
 from monai_ebp.projection.appearance import collimate, draw_impostors, reframe, rescale, vary_appearance
-from monai_ebp.projection.pairs import Variation, draw_rays, render_films, render_pairs
+from monai_ebp.projection.pairs import Variation, draw_rays, render_films
+from monai_ebp.transforms.drr import RandDRRPaird
 
 __all__ = ["FilmBatch", "UnprojectionObjective"]
 
@@ -54,6 +55,8 @@ class UnprojectionObjective(nn.Module):
         adaptation_weight: The weight of the losses on real films.
         shadow_share: A ray is in a target's shadow if it crosses this share of the target's greatest thickness.
         replayed: Recent pairs that join each step in a new appearance, as rendering costs a small network's pass.
+        pairs: Renders a film of twice the network's size, in millimetres of water, and its target from a prepared case;
+            `RandDRRPaird` with `variation` by default.
     """
 
     def __init__(
@@ -68,35 +71,40 @@ class UnprojectionObjective(nn.Module):
         adaptation_weight: float = 0.5,
         shadow_share: float = 0.3,
         replayed: int = 0,
+        pairs: RandDRRPaird | None = None,
     ) -> None:
         super().__init__()
         self.network, self.loss, self.views = network, loss, views
         self.variation, self.appearance = variation or Variation(), appearance
         self.real_per_step, self.adaptation_weight, self.shadow_share = real_per_step, adaptation_weight, shadow_share
         self.replayed = replayed
+        self.pairs = pairs or RandDRRPaird(
+            size=network.size, film_size=2 * network.size, variation=variation, appearance=None
+        )
         self._recent: deque[tuple[Tensor, Tensor]] = deque(maxlen=_KEPT_PAIRS)
         with plain_errors():
-            pairs = [self._shrink(real_films[index]) for index in range(len(real_films))]
-        if network.settings["reconstructs"] and not pairs:
+            films = [self._shrink(real_films[index]) for index in range(len(real_films))]
+        if network.settings["reconstructs"] and not films:
             raise InputError("domain adaptation needs real X-rays: set films_dir to a folder of them")
-        pairs.sort(key=lambda pair: not pair[1].any())
-        self._masked = sum(bool(pair[1].any()) for pair in pairs)
-        self._real = torch.stack(pairs) if pairs else torch.zeros(0, 2, 2 * network.size, 2 * network.size)
+        films.sort(key=lambda film: not film[1].any())
+        self._masked = sum(bool(film[1].any()) for film in films)
+        self._real = torch.stack(films) if films else torch.zeros(0, 2, 2 * network.size, 2 * network.size)
 
     def _shrink(self, item: Mapping[str, Any]) -> Tensor:
         canvas = item["canvas"]
         mask = canvas.fit(item["label"]) if "label" in item else torch.zeros_like(canvas.image)
         return F.adaptive_avg_pool2d(torch.cat([canvas.image, mask]), 2 * self.network.size).half()
 
-    def forward(self, cases: Sequence[Mapping[str, Any]], progress: float) -> dict[str, Tensor]:
+    def forward(self, cases: Sequence[Mapping[Any, Any]], progress: float) -> dict[str, Tensor]:
         return self.losses(self.draw(cases))
 
     @torch.no_grad()
-    def draw(self, cases: Sequence[Mapping[str, Any]]) -> FilmBatch:
+    def draw(self, cases: Sequence[Mapping[Any, Any]]) -> FilmBatch:
         """Make one step's data, on the cases' device."""
         size, device, variation = self.network.size, cases[0]["hu"].device, self.variation
-        rays = draw_rays(len(cases) * self.views, 2 * size, variation, device)
-        films, targets = self._with_replays(*render_pairs(cases, rays, size, variation.extend))
+        self.pairs.set_random_state(int(torch.randint(2**31, ())))
+        pairs = [self.pairs(case) for case in cases for _ in range(self.views)]
+        films, targets = self._with_replays(*(torch.stack([pair[key] for pair in pairs]) for key in ("image", "label")))
         side_rays = draw_rays(max(len(films) // 8, 1), _CHECK_SIZE, variation, device, "lateral")
         laterals = self._vary(render_films(cases[0], side_rays, variation.extend), self.appearance)
         films, targets = collimate(self._vary(films, self.appearance), targets)

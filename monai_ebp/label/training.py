@@ -59,7 +59,6 @@ class FineTuning:
                 raise InputError(f"{key} must be a number, not {value!r}")
         folder = Path(tempfile.mkdtemp(prefix=time.strftime("run_%Y%m%d_%H%M%S_"), dir=self.trained.parent))
         write_task(folder / "data", submissions, self.model, offered)
-        sizes = {key: value for key, value in self.model.part("network_def").settings.items() if key != "organs"}
         workflow = create_workflow(
             config_file=str(self.model.root / "configs" / "train.json"),
             bundle_root=self.model.root,
@@ -70,7 +69,6 @@ class FineTuning:
             epochs=settings.pop("max_epochs"),
             **settings,
             fold="$None",
-            **{f"network_def#{key}": value for key, value in sizes.items()},
         )
         trainer = workflow.trainer
 
@@ -81,8 +79,8 @@ class FineTuning:
         trainer.add_event_handler(Events.EPOCH_COMPLETED, lambda: report_progress())
         workflow.run()
         with atomic_path(self.trained) as partial:
-            partial.write_bytes(trainer.folder.model_path.read_bytes())
-        trainer.folder.state_path.unlink()
+            partial.write_bytes((folder / "model.pt").read_bytes())
+        (folder / "training_state.pt").unlink()
         report_progress(total_time=round(trainer.seconds, 1), cases=len(submissions), folder=str(folder))
 
     def _report(self, **status: Any) -> None:

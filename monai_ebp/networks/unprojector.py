@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pydoc import locate
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from monai_ebp.errors import InputError
 from monai_ebp.projection.appearance import KINDS
 
-__all__ = ["FilmCheck", "LearnedProjection", "Unprojector", "build_network"]
+__all__ = ["FilmCheck", "LearnedProjection", "Unprojector"]
 
 
 class LearnedProjection(nn.Module):
@@ -104,11 +103,3 @@ class Unprojector(nn.Module):
     def reconstruct(self, films: Tensor) -> Tensor:
         """Redraw films, at the output's size, with the weights that also segment: domain adaptation's second task."""
         return torch.sigmoid(self.redraw(self.film_features(films)))
-
-
-def build_network(network_class: str, settings: dict[str, Any], **shared: Any) -> Unprojector:
-    """Build the `Unprojector` at a class path, so that an overlay names only the class and its own `settings`."""
-    found: Any = locate(network_class)
-    if not (isinstance(found, type) and issubclass(found, Unprojector)):
-        raise InputError(f"network_class {network_class} is not the path of an X-ray network")
-    return found(**settings, **shared)

@@ -145,16 +145,12 @@ def render_films(case: Mapping[str, Any], rays_mm: Tensor, extend: bool) -> Tens
     return (means * lengths_mm / -AIR_HU)[:, None]
 
 
-def render_pairs(cases: Sequence[Mapping[str, Any]], rays_mm: Tensor, size: int, extend: bool) -> tuple[Tensor, Tensor]:
-    """Render prepared cases along ``rays_mm``, of which each case takes an equal share.
+def render_pairs(case: Mapping[str, Any], rays_mm: Tensor, size: int, extend: bool) -> tuple[Tensor, Tensor]:
+    """Render a prepared case along ``rays_mm``.
 
     Returns:
         The films, and the targets (B, 1, depth, columns, rows) of side ``size``, each as deep as its film is wide.
     """
-    films, targets = [], []
-    for case, rays in zip(cases, rays_mm.chunk(len(cases)), strict=True):
-        pooled = F.adaptive_avg_pool2d(rays.flatten(-2).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
-        joints_voxel = apply_affine(case["world_to_voxel"], pooled.unflatten(-1, (-1, 3)))
-        targets.append(_centred_target(case["target"], joints_voxel, size)[:, None])
-        films.append(render_films(case, rays, extend))
-    return torch.cat(films), torch.cat(targets)
+    pooled = F.adaptive_avg_pool2d(rays_mm.flatten(-2).permute(0, 3, 1, 2), size).permute(0, 2, 3, 1)
+    joints_voxel = apply_affine(case["world_to_voxel"], pooled.unflatten(-1, (-1, 3)))
+    return render_films(case, rays_mm, extend), _centred_target(case["target"], joints_voxel, size)[:, None]

@@ -109,7 +109,7 @@ def _restain(image: Field, distance: Field) -> None:
 
 
 def augment(case: TrainingCase, keep: int | None = None) -> TrainingCase:
-    """Return the case with another field of view, pose, contrast, voxel size and noise. Part of organ ``keep`` stays."""
+    """Return the case with another field of view, pose, contrast, voxel size and noise. Organ ``keep`` stays."""
     if case.pivots_world and chance(0.35):
         case = _cut_through(case, keep)
     elif case.pivots_world and keep is None and chance(0.3):

@@ -166,11 +166,16 @@ class RandDRRPair(Randomizable, Transform):
             deep as the film is wide, and is centred on the structure.
         film_size: The side of the film, (1, columns, rows) in [0, 1]; by default `size`.
         variation: The ranges of pose and anatomy.
-        appearance: The strength of the changes in appearance; 0 leaves the line integrals, scaled.
+        appearance: The strength of the changes in appearance; 0 leaves the line integrals, scaled, and None leaves
+            them in millimetres of water.
     """
 
     def __init__(
-        self, size: int = 64, film_size: int | None = None, variation: Variation | None = None, appearance: float = 1.0
+        self,
+        size: int = 64,
+        film_size: int | None = None,
+        variation: Variation | None = None,
+        appearance: float | None = 1.0,
     ) -> None:
         self.size, self.film_size = size, film_size or size
         self.variation, self.appearance = variation or Variation(), appearance
@@ -179,18 +184,26 @@ class RandDRRPair(Randomizable, Transform):
         self._seed = int(self.R.randint(2**31))
 
     def __call__(self, ct: MetaTensor, target: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:  # type: ignore[override]
+        return self.from_case(_prepare(ct, target))
+
+    def from_case(self, case: Mapping[Any, Any]) -> tuple[torch.Tensor, torch.Tensor]:
+        """Render from what `PrepareDRRCased` has made, so that a scan is prepared once for many pairs."""
         self.randomize()
-        case, device = _prepare(ct, target), ct.device
-        with torch.random.fork_rng([device] if ct.is_cuda else []):
+        device = case["hu"].device
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self._seed)
             rays = draw_rays(1, max(2 * self.size, self.film_size), self.variation, device)
-            films, targets = render_pairs([case], rays, self.size, self.variation.extend)
-            films = vary_appearance(films, self.appearance) if self.appearance else rescale(films)
+            films, targets = render_pairs(case, rays, self.size, self.variation.extend)
+            if self.appearance is not None:
+                films = vary_appearance(films, self.appearance) if self.appearance else rescale(films)
         return F.adaptive_avg_pool2d(films[0], self.film_size), targets[0]
 
 
 class RandDRRPaird(Randomizable, MapTransform):
-    """Dictionary twin of `RandDRRPair`: the film replaces the CT, and the aligned target the one on the CT's grid."""
+    """Dictionary twin of `RandDRRPair`: the film replaces the CT, and the aligned target the one on the CT's grid.
+
+    It also takes the items of `PrepareDRRCased`.
+    """
 
     def __init__(self, keys: str = "image", label_key: str = "label", **settings: Any) -> None:
         MapTransform.__init__(self, keys)
@@ -198,5 +211,6 @@ class RandDRRPaird(Randomizable, MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         self.pair.R = self.R
-        film, target = self.pair(data[self.keys[0]], data[self.label_key])
+        prepared = self.keys[0] not in data and "hu" in data
+        film, target = self.pair.from_case(data) if prepared else self.pair(data[self.keys[0]], data[self.label_key])
         return {**data, self.keys[0]: film, self.label_key: target}

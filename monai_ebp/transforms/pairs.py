@@ -153,7 +153,7 @@ class SampleShells(Transform):
         return shells if isinstance(shells, Shells) else Shells.spheres(shells.float(), self.radius_mm, self.grid)
 
     def steps(self, distance: Volume, shells: Shells | Tensor) -> Tensor:
-        """Return the (N, 1, polar, azimuth) steps that a signed distance asks for (eq. 3), within the network's limit."""
+        """Return the (N, 1, polar, azimuth) steps that a signed distance asks for (eq. 3)."""
         reach = (torch.inf, 1) if self.network is None else (self.network.step_mm, self.network.lookahead)
         return true_steps(_field(distance), self.shells(shells), *reach)[:, None]
 

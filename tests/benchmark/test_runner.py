@@ -20,7 +20,7 @@ TINY = {
         "network_def#widths": [4, 4],
     },
     "box-unet": {"cases_per_step": 2, "network_def#patch": [16, 16, 16]},
-    "zoo-unet": {"network_def#patch": [32, 32, 32], "optimizer": "adamw"},
+    "zoo-unet": {"network_def#patch": [32, 32, 32], "optimizer#_target_": "torch.optim.AdamW"},
     "vnet": {"network_def#patch": [32, 32, 16]},
 }
 

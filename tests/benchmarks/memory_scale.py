@@ -49,7 +49,7 @@ def main():
         scans = linked_task(folder / "scans", arguments.scans)
         sizes = resident_mb("inference.json", "evaluator", workflow_type="infer", dataset_dir=scans, output_dir=folder)
         print(f"MB after each of {arguments.scans} scans: {sizes}", flush=True)
-        settings = {"fold": None, "epochs": 1, "epoch_length": arguments.steps, "train#stream#steps_per_swap": 1}
+        settings = {"fold": None, "epochs": 1, "epoch_length": arguments.steps, "train#dataloader#steps_per_swap": 1}
         task = linked_task(folder / "task", 400)
         sizes = resident_mb("train.json", "trainer", dataset_dir=task, output_dir=folder, cache_mb=100, **settings)
         print(f"MB after each step on 400 scans, with a cache of 100 MB: {sizes}", flush=True)

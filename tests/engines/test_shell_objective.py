@@ -1,14 +1,18 @@
 import pytest
 import torch
 from monai.data import MetaTensor
+from monai.transforms import Compose
 
-from monai_ebp.engines.episodes import BoxStart, Episode
+from monai_ebp.engines.episodes import BoxStart, Episode, SurfaceStart
+from monai_ebp.engines.joint_objective import JointObjective
+from monai_ebp.engines.locator_objective import LocatorObjective
 from monai_ebp.engines.optimizer import ConvolutionMuon
 from monai_ebp.engines.shell_objective import ShellObjective
 from monai_ebp.networks.boundary import ElasticBoundaryNet, PaperBoundaryNet
-from monai_ebp.shells.augmentation import augment
+from monai_ebp.shells.augmentation import augment, crop_to_organ
 from monai_ebp.shells.shells import Shells
-from monai_ebp.transforms.training_case import PrepareTrainingCased
+from monai_ebp.transforms.pairs import RandPivotsd, SignedDistanced
+from monai_ebp.transforms.training_case import PrepareTrainingCased, SplitOrgansd
 
 ORGANS = {"ball": 3, "absent": 5}
 AFFINE = torch.diag(torch.tensor([-2.0, 2.0, 3.0, 1.0]))
@@ -21,11 +25,23 @@ def small_network():
     return ElasticBoundaryNet(ORGANS, directions=[8, 12], **sizes)
 
 
+def prepare(network, item):
+    pivots = RandPivotsd(count=4096, inside=True, depth_mm=2.0, seed=0)
+    return Compose(
+        [SplitOrgansd(ORGANS), SignedDistanced("label", limit_mm=10), pivots, PrepareTrainingCased(network)]
+    )(item)
+
+
+def both_objectives(network, patch, augmented=True):
+    parts = [ShellObjective(network, augmented=augmented), LocatorObjective(network, patch, augmented)]
+    return JointObjective(network, parts)
+
+
 def ball_case(network, radius_mm=20.0, **extra):
     voxels = torch.stack(torch.meshgrid(*map(torch.arange, (40, 40, 28)), indexing="ij"), -1)
     ball = ((voxels * AFFINE.diag()[:3] - CENTRE).norm(dim=-1) < radius_mm)[None]
     item = {"image": MetaTensor(ball * 220.0 - 100, AFFINE), "label": MetaTensor(ball.byte() * 3, AFFINE), **extra}
-    return PrepareTrainingCased(network)(item)
+    return prepare(network, item)
 
 
 def test_an_organ_with_no_voxel_is_unlabelled_unless_the_case_declares_it():
@@ -52,7 +68,7 @@ def test_some_augmented_scans_end_short_of_their_organs():
     label = torch.zeros(1, 12, 12, 90, dtype=torch.uint8)
     label[:, 3:9, 3:9, 40:50] = 3
     item = {"image": MetaTensor(label * 70.0 - 100, AFFINE), "label": MetaTensor(label, AFFINE)}
-    case = PrepareTrainingCased(small_network())(item)["training_case"]
+    case = prepare(small_network(), item)["training_case"]
     empty = [varied for varied in (augment(case) for _ in range(50)) if not varied.pivots_world]
     assert 3 <= len(empty) <= 20
     assert all(not varied.labels.values.any() and varied.labelled[0] for varied in empty)
@@ -60,7 +76,7 @@ def test_some_augmented_scans_end_short_of_their_organs():
 
 def test_both_networks_learn_a_ball():
     network = small_network()
-    objective, cases = ShellObjective(network, patch=[16, 16, 16], augmented=False), [ball_case(network)] * 2
+    objective, cases = both_objectives(network, [16, 16, 16], augmented=False), [ball_case(network)] * 2
     optimizer, history = ConvolutionMuon(network.parameters(), 0.02), []
     for _ in range(80):
         optimizer.zero_grad()
@@ -90,14 +106,52 @@ def test_the_curriculum_goes_from_true_to_predicted_steps(progress, radius_mm):
     assert torch.allclose(episodes[0].shells.radii_mm, torch.tensor(radius_mm), atol=1e-3)
 
 
+def test_episodes_are_at_different_steps_and_lose_their_collapsed_shells():
+    network, episodes = PaperBoundaryNet(ORGANS, voxel_mm=2.0, directions=[8, 8], widths=[2, 4]), []
+
+    def start(*arguments):
+        episodes.append(BoxStart(radius_mm=4.0, steps=50)(*arguments))
+        return episodes[-1]
+
+    torch.manual_seed(0)
+    objective, cases = ShellObjective(network, 8, 6, start, augmented=False), [ball_case(network)] * 2
+    for _ in range(20):
+        objective(cases, 0.0)
+    assert len(episodes) == 6 and len({episode.remaining for episode in episodes}) > 2
+    pivots = torch.cat([episode.shells.pivots_world for episode in episodes])
+    assert 6 * 3 <= len(pivots) < 6 * 8
+    assert (pivots - CENTRE).norm(dim=1).max() < 20 + 4 + 3
+
+
+def test_a_thin_organ_gets_pivots_all_along_it_and_shells_near_it():
+    label = torch.zeros(1, 60, 60, 40, dtype=torch.uint8)
+    label[:, 30, 15:45, 15:22] = label[:, 29:32, 15:18, 15:22] = 3  # a blade 2 mm thick, with a thicker edge
+    network = small_network()
+    case = prepare(network, {"image": MetaTensor(label * 70.0, AFFINE), "label": MetaTensor(label, AFFINE)})[
+        "training_case"
+    ]
+    assert case.pivots_world[0][:, 1].max() > 85
+    torch.manual_seed(0)
+    misses = []
+    for _ in range(30):
+        varied = augment(crop_to_organ(case, 0, 20.0), keep=0)
+        assert varied.image.values.numel() < case.image.values.numel() / 4
+        ends = SurfaceStart()(varied, 0, 5, network.grid).shells.ending_points()
+        misses.append(varied.distances[0].sample(ends).abs())
+    assert torch.stack(misses).median() < 1.5
+
+
 def test_the_papers_pivots_fall_inside_and_outside_the_organ():
     network = small_network()
-    shells = BoxStart()(ball_case(network)["training_case"], 0, 400, network.grid).shells
-    assert 0.1 < ((shells.pivots_world - CENTRE).norm(dim=1) < 20).float().mean() < 0.4
+    shells = BoxStart(inner_share=0.25)(ball_case(network)["training_case"], 0, 800, network.grid).shells
+    ball_in_box = 4 / 3 * torch.pi * 20**3 / 56**3
+    assert ((shells.pivots_world - CENTRE).norm(dim=1) < 20).float().mean() == pytest.approx(
+        0.25 + 0.75 * ball_in_box, abs=0.05
+    )
 
 
 def test_a_step_on_scans_without_organs_still_gives_every_weight_a_gradient():
     network = small_network()
-    losses = ShellObjective(network, patch=[8, 8, 8])([ball_case(network, 0.0, labelled=list(ORGANS))] * 2, 0.0)
+    losses = both_objectives(network, [8, 8, 8])([ball_case(network, 0.0, labelled=list(ORGANS))] * 2, 0.0)
     sum(losses.values()).backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.parameters())

@@ -1,9 +1,11 @@
 import itertools
+from functools import partial
 
 import pytest
 import torch
 from ignite.engine import Events
 from monai.data import Dataset
+from monai.handlers import LrScheduleHandler, TensorBoardStatsHandler
 from monai.inferers import SimpleInferer
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -11,10 +13,13 @@ from torch import nn
 from monai_ebp.data.stream import CaseStream
 from monai_ebp.engines import trainer as trainer_module
 from monai_ebp.engines.evaluator import CaseEvaluator
-from monai_ebp.engines.trainer import SCHEDULES, ObjectiveTrainer
+from monai_ebp.engines.trainer import ObjectiveTrainer
+from monai_ebp.engines.training_folder import TrainingFolder
 from monai_ebp.errors import InputError
+from monai_ebp.handlers.schedule import SCHEDULES, ProgressSchedule
 from monai_ebp.handlers.score_writer import ScoreWriter
 from monai_ebp.handlers.training_log import TrainingLog
+from monai_ebp.handlers.validation import Validation
 from monai_ebp.networks.boundary import PaperBoundaryNet
 from monai_ebp.networks.checkpoints import save_network
 
@@ -43,10 +48,16 @@ def cases(names):
     return Dataset([{"case": name, "image": torch.tensor([index - 1.0])} for index, name in enumerate(names)])
 
 
-def trainer(folder, organ="spleen", names="abc", spoilt=(), **settings):
+def trainer(folder, organ="spleen", names="abc", spoilt=(), optimizer=None, handlers=(), **settings):
     torch.manual_seed(0)
-    settings = {"max_epochs": 3, "epoch_length": 4, "learning_rate": 0.2, **settings}
-    return ObjectiveTrainer("cpu", FitLine(Line(organ), spoilt), CaseStream(cases(names), 2), folder, **settings)
+    objective = FitLine(Line(organ), spoilt)
+    optimizer = (optimizer or partial(torch.optim.Adam, fused=True))(objective.parameters(), 0.2)
+    first = [
+        TrainingFolder(folder, settings.pop("checkpoint", None)),
+        ProgressSchedule(settings.pop("schedule", "cosine")),
+    ]
+    settings = {"max_epochs": 3, "epoch_length": 4, "train_handlers": [*first, *handlers], **settings}
+    return ObjectiveTrainer("cpu", objective, CaseStream(cases(names), 2), optimizer, **settings)
 
 
 def weights(folder):
@@ -58,12 +69,12 @@ def test_it_learns_validates_and_logs(tmp_path, capsys):
         return {**item, "scores": [{"structure": "spleen", "dice": 0.75}]}
 
     validator = CaseEvaluator("cpu", cases("v"), Line(), SimpleInferer(), score, [ScoreWriter()])
-    handlers = [TrainingLog(tmp_path)]
-    trainer(tmp_path, epoch_length=40, validator=validator, val_interval=2, train_handlers=handlers).run()
+    handlers = [Validation(2, validator), TrainingLog(), TensorBoardStatsHandler(log_dir=tmp_path, iteration_log=False)]
+    trainer(tmp_path, epoch_length=40, handlers=handlers).run()
     assert weights(tmp_path) == pytest.approx([2, 1], abs=0.02)
     log = EventAccumulator(str(tmp_path)).Reload()
-    assert [event.step for event in log.Scalars("fit")] == [40, 80, 120]
-    assert [(event.step, event.value) for event in log.Scalars("val_mean_dice")] == [(80, 0.75), (120, 0.75)]
+    assert [event.step for event in log.Scalars("fit")] == [1, 2, 3]
+    assert [(event.step, event.value) for event in log.Scalars("val_mean_dice")] == [(2, 0.75), (3, 0.75)]
     assert "val_mean_dice 0.75" in capsys.readouterr().out
 
 
@@ -114,8 +125,11 @@ def test_a_new_organ_s_own_weights_learn_faster(tmp_path):
     save_network(PaperBoundaryNet({"spleen": 1}, widths=[4, 4]), tmp_path / "start.pt")
     for epochs in (1, 2):  # the second run resumes
         network = PaperBoundaryNet({"spleen": 1, "pancreas": 2}, widths=[4, 4])
-        settings = {"epoch_length": 1, "schedule": "constant", "clip_norm": None, "checkpoint": tmp_path / "start.pt"}
-        engine = ObjectiveTrainer("cpu", SumOfWeights(network), CaseStream(cases("a")), tmp_path, epochs, **settings)
+        settings = {"clip_norm": None, "train_handlers": [TrainingFolder(tmp_path, tmp_path / "start.pt")]}
+        optimizer = torch.optim.Adam(network.parameters(), 0.001)
+        engine = ObjectiveTrainer(
+            "cpu", SumOfWeights(network), CaseStream(cases("a")), optimizer, epochs, 1, **settings
+        )
         before = []
         *_, output_bias = network.parameters()
         engine.add_event_handler(
@@ -125,8 +139,16 @@ def test_a_new_organ_s_own_weights_learn_faster(tmp_path):
         assert (before[0] - output_bias).tolist() == pytest.approx([0.001, 0.04], rel=0.01)
 
 
-def test_one_bad_step_is_skipped_and_a_diverged_epoch_is_not_saved(tmp_path):
-    engine = trainer(tmp_path, spoilt={2, 5, 6, 7, 8})
+def test_monais_own_schedule_handler_can_set_the_rate(tmp_path):
+    engine = trainer(tmp_path, train_handlers=[])
+    LrScheduleHandler(torch.optim.lr_scheduler.StepLR(engine.optimizer, 1, 0.5)).attach(engine)
+    engine.run()
+    assert engine.state.metrics["learning_rate"] == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("optimizer", [None, torch.optim.SGD])
+def test_one_bad_step_is_skipped_and_a_diverged_epoch_is_not_saved(tmp_path, optimizer):
+    engine = trainer(tmp_path, optimizer=optimizer, spoilt={2, 5, 6, 7, 8})
     with pytest.raises(InputError, match="diverged in epoch 2"):
         engine.run()
     assert engine.state.metrics["skipped_steps"] == 1
@@ -135,7 +157,12 @@ def test_one_bad_step_is_skipped_and_a_diverged_epoch_is_not_saved(tmp_path):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"organ": "liver"}, "organs"), ({"names": "abd"}, "training cases"), ({"checkpoint": "a.pt"}, "checkpoint")],
+    [
+        ({"organ": "liver"}, "organs"),
+        ({"names": "abd"}, "training cases"),
+        ({"checkpoint": "a.pt"}, "checkpoint"),
+        ({"optimizer": torch.optim.SGD}, "optimizer"),
+    ],
 )
 def test_another_run_is_neither_resumed_nor_overwritten(tmp_path, change, message):
     trainer(tmp_path).run()

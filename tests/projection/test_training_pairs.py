@@ -23,7 +23,7 @@ def block():
 def test_a_deformed_patient_keeps_its_density_and_is_centred_in_depth(block, seed, warp_mm):
     torch.manual_seed(seed)
     variation = Variation((FIELD_MM, FIELD_MM), stretch=0, warp_mm=warp_mm)
-    films, targets = render_pairs([block], draw_rays(1, SIZE, variation, torch.device("cpu")), SIZE, extend=False)
+    films, targets = render_pairs(block, draw_rays(1, SIZE, variation, torch.device("cpu")), SIZE, extend=False)
     thickness_mm = targets[0, 0].sum(0) * FIELD_MM / SIZE
     assert (films[0, 0] - thickness_mm)[thickness_mm > 0].abs().mean() < 0.5 * FIELD_MM / SIZE
     assert float(targets[0, 0].nonzero()[:, 0].float().mean()) == pytest.approx((SIZE - 1) / 2, abs=0.6)

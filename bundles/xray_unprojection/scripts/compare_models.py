@@ -17,6 +17,7 @@ from monai_ebp.metrics.unprojection import target_on_grid
 from monai_ebp.projection.geometry import Geometry
 
 PAPER_MODELS = ["unet", "unet_dropout", "unet_dropblock", "phiseg", "phiseg_no_fusion"]
+OPTIMIZERS = {"adamw": "torch.optim.AdamW", "muon": "monai_ebp.engines.optimizer.ConvolutionMuon"}
 BONE = {"target": [200, 3000], "structure": "bone"}
 HEADING = "| Model | Dice | Volume ratio | Spread of Dice | Spread of ratio | 2D Dice | Steps | Minutes | CPU minutes |"
 
@@ -54,15 +55,17 @@ def model_row(name: str, result: dict[str, Any]) -> str:
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--learning_rate", type=float, default=1e-4, help="of the paper's models")
-    options.add_argument("--optimizer", default="adamw", help="of the paper's models")
+    options.add_argument("--optimizer", default="adamw", choices=OPTIMIZERS, help="of the paper's models")
     options.add_argument("--schedule", default="constant", help="of the paper's models")
     options.add_argument("--size", type=int, default=64, help="of the paper's models")
     options.add_argument("--width", type=int, default=16, help="of the paper's models")
     options.add_argument("--batch", type=int, default=4, help="of the paper's models")
     options.add_argument("--paper_minutes", type=float, default=15, help="of training for each of the paper's models")
     arguments = options.parse_args()
+    optimizer = {"_target_": OPTIMIZERS[arguments.optimizer], "params": "$list(@network_def.parameters())"}
+    optimizer |= {"lr": "@learning_rate", "weight_decay": "@weight_decay"}
     paper = {**default_settings(arguments), "learning_rate": arguments.learning_rate, "schedule": arguments.schedule}
-    paper |= {"optimizer": arguments.optimizer, "size": arguments.size, "width": arguments.width}
+    paper |= {"optimizer": optimizer, "size": arguments.size, "width": arguments.width}
     paper |= {"cases_per_step": arguments.batch, "minutes": arguments.paper_minutes, "epochs": 10**6}
     ours = {**default_settings(arguments), **batch_settings(arguments)}
     plans: dict[str, tuple[dict[str, Any], str | None]] = {name: (paper, name) for name in PAPER_MODELS}
