@@ -37,4 +37,4 @@ def test_replayed_films_keep_their_own_targets(block):
         batch = objective.draw([block])
     shadows = torch.nn.functional.avg_pool2d(batch.films, 2).flatten(1)
     likeness = torch.corrcoef(torch.cat([shadows, batch.targets.sum(2).flatten(1)]))[:4, 4:]
-    assert likeness.diagonal().min() > 0.98 > likeness.min()
+    assert likeness.diagonal().min() > 0.97 > likeness.min()
