@@ -11,7 +11,6 @@ from monai.transforms import MapTransform
 
 from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.geometry.distance import bounding_window
-from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.case import TrainingCase
