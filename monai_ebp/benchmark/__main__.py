@@ -47,10 +47,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     add("dataset_dir", type=Path, help="an MSD root, such as data/Task09_Spleen")
     add("-o", "--output-dir", type=Path, required=True)
     add("--download", action="store_true", help="fetch the MSD task that the folder is named after, unless it is there")
-    add("--split", choices=SPLITS, default=Protocol.split, help="21/20, 32/9, or cross-validation (%(default)s)")
+    add(
+        "--split",
+        choices=SPLITS,
+        default=Protocol.split,
+        help="21/20, 32/9, k folds, or labelsTs (%(default)s)",
+    )
     add("--folds", type=int, default=Protocol.folds, help="for --split folds (%(default)s)")
     add("--minutes", type=float, default=Protocol.minutes, help="training time of each model (%(default)s)")
-    add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="all by default")
+    add(
+        "--methods",
+        nargs="+",
+        choices=METHODS,
+        default=list(METHODS),
+        help="all; shipped ones are not trained",
+    )
     add("--organs", nargs="+", help="all of the task's by default")
     add("--training-cases", nargs="+", type=int, default=[], metavar="N", help="set sizes, for a curve of Dice")
     add("--device", default="cuda" if torch.cuda.is_available() else "cpu")

@@ -15,7 +15,7 @@ from monai_ebp.geometry.draws import chance, uniform
 from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.boundary import PROMPTS_KEY
 from monai_ebp.networks.baselines import VoxelNet
-from monai_ebp.shells.augmentation import augment
+from monai_ebp.shells.augmentation import augment, crop
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.surface.pieces import main_pieces
 from monai_ebp.surface.voxels import paint_surfaces
@@ -23,7 +23,7 @@ from monai_ebp.surface.voxels import paint_surfaces
 __all__ = ["VoxelInferer", "VoxelObjective"]
 
 _BOX_MARGIN_MM = 11.0  # round the pivots, which lie 2 mm or more inside: about the 8 mm of the boxes that are scored
-_STEPS_PER_SCENE = 4  # augmenting a scan costs more than a step does, so, as in EBP's training, it serves for several
+_SPARE = 1.35  # a crop is this much wider than its patch, which it must still fill once it is turned and shrunk
 
 
 class VoxelObjective(nn.Module):
@@ -38,18 +38,12 @@ class VoxelObjective(nn.Module):
         super().__init__()
         self.network, self.patches_per_case = network, patches_per_case
         self.loss = DiceCELoss(sigmoid=True, batch=network.spacing_mm is not None)
-        self._scenes: dict[int, TrainingCase] = {}
-        self._step = 0
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
         """Return the loss of one step."""
-        self._step += 1
-        for slot, item in enumerate(cases):
-            if slot not in self._scenes or (self._step + slot) % _STEPS_PER_SCENE == 0:
-                self._scenes[slot] = augment(item["training_case"])
         patches, rows, channels, targets = [], [], [], []
-        for row, case in enumerate(list(self._scenes.values()) * self.patches_per_case):
-            corners_world, organs = self._draw(case)
+        for row, item in enumerate(list(cases) * self.patches_per_case):
+            case, corners_world, organs = self._draw(item["training_case"])
             patch = self.network.look(case.image, corners_world)
             points = patch.grid.points_world(patch.values.device)
             patches.append(patch.values)
@@ -64,22 +58,34 @@ class VoxelObjective(nn.Module):
         truth = torch.stack([target.float() for target in targets])
         return {"segmentation": self.loss(logits[rows, channels][:, None], truth[:, None])}
 
-    def _draw(self, case: TrainingCase) -> tuple[Tensor, list[int]]:
-        """Return a patch's (2, 3) corners, and the organs to learn from it."""
+    def _draw(self, case: TrainingCase) -> tuple[TrainingCase, Tensor, list[int]]:
+        """Return an augmented crop of a case, the (2, 3) corners of a patch in it, and the organs to learn there."""
         network, present = self.network, list(case.pivots_world)
-        low, high = case.image.grid.corners_world().float().aminmax(dim=0)
-        organs = []
-        if present and (network.needs_box or chance(0.5)):
-            organs = [present[int(uniform(0, len(present)))]]
-            first, last = case.pivots_world[organs[0]].aminmax(dim=0)
-            margins = _BOX_MARGIN_MM + 2 * torch.randn(2, 3).clamp(-2, 2)
-            low, high = (first - margins[0]).maximum(low), (last + margins[1]).minimum(high)
+        organ = present[int(uniform(0, len(present)))] if present and (network.needs_box or chance(0.5)) else None
+        low, high = _box(case, organ)
         if network.spacing_mm is None:
-            return torch.stack([low, high]), organs
+            case = augment(_crop_round(case, (low + high) / 2, (high - low) / 2), keep=organ)
+            return case, torch.stack(_box(case, organ)), [] if organ is None else [organ]
         half = torch.tensor(network.patch) * torch.tensor(network.spacing_mm) / 2
         slack = ((high - low) / 2 - half).clamp(min=0) if network.needs_box else (high - low) / 2
-        centre = (low + high) / 2 + slack * (2 * torch.rand(3) - 1)
-        return torch.stack([centre - half, centre + half]), case.labelled.nonzero()[:, 0].tolist()
+        case = augment(_crop_round(case, (low + high) / 2 + slack * (2 * torch.rand(3) - 1), half))
+        centre = case.image.grid.corners_world().float().mean(0)
+        return case, torch.stack([centre - half, centre + half]), case.labelled.nonzero()[:, 0].tolist()
+
+
+def _box(case: TrainingCase, organ: int | None) -> tuple[Tensor, Tensor]:
+    """The two corners of a loose box round an organ, or of the whole scan."""
+    low, high = case.image.grid.corners_world().float().aminmax(dim=0)
+    if organ is None:
+        return low, high
+    first, last = case.pivots_world[organ].aminmax(dim=0)
+    margins = _BOX_MARGIN_MM + 2 * torch.randn(2, 3).clamp(-2, 2)
+    return (first - margins[0]).maximum(low), (last + margins[1]).minimum(high)
+
+
+def _crop_round(case: TrainingCase, centre: Tensor, half: Tensor) -> TrainingCase:
+    """Augmenting a whole scan would cost more than a step does."""
+    return crop(case, case.image.grid.window(torch.stack([centre - _SPARE * half, centre + _SPARE * half])))
 
 
 class VoxelInferer(Inferer):

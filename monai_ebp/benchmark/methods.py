@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
-from torch import nn
+from monai.data import Dataset
 
-from monai_ebp.engines.evaluator import CaseEvaluator
+from monai_ebp.benchmark.segmenter import Segmenter
+from monai_ebp.data.dataset_json import organ_key
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.engines.overrides import check_overrides
 from monai_ebp.paths import BUNDLES
-from monai_ebp.transforms.organ_scores import ScoreOrgansd
 
-__all__ = ["METHODS", "Method", "load_scoring"]
+__all__ = ["METHODS", "Method"]
 
 _BUNDLE = BUNDLES / "ebp_organs"
 
@@ -27,10 +27,11 @@ class Method:
 
     Args:
         title: its name in tables.
-        prompts: what it is scored with: "none", "true box", or "found box" (the box of default EBP's mask).
+        prompts: what it is scored with: "none", "true box", or "found box" (the box of the trained default's mask).
         overlays: configs that go over both ``train.json`` and ``inference.json``.
         training: overrides of ``train.json``.
         inference: overrides of ``inference.json``.
+        shipped: whether it takes the config's own weights, and is not trained.
     """
 
     title: str
@@ -38,6 +39,7 @@ class Method:
     overlays: tuple[str, ...] = ()
     training: Mapping[str, Any] = field(default_factory=dict)
     inference: Mapping[str, Any] = field(default_factory=dict)
+    shipped: bool = False
 
     def overridden(self, overrides: Mapping[str, Mapping[str, Any]]) -> Method:
         """Return the method with more ``"training"`` and ``"inference"`` overrides, which are checked at once."""
@@ -54,21 +56,18 @@ class Method:
         overrides = {"epochs": 10**6, **self.training, **settings, **data, "output_dir": folder}
         _resolve(self._files("train.json"), overrides, "initialize", "run")
 
-    def load(self, folder: Path, device: str) -> CaseEvaluator:
-        """Return an evaluator, without cases or outputs, for the last weights in `folder`."""
-        own = {"checkpoint": folder / "model.pt", "device": device, "dataset#data": (), "handlers": []}
-        evaluator: CaseEvaluator = _resolve(self._files("inference.json"), {**self.inference, **own}, "evaluator")[0]
-        return evaluator
+    def load(self, folder: Path, device: str, organs: Sequence[str]) -> Segmenter:
+        """Return the method with the last weights in `folder`, or the shipped ones, for the `organs` that it knows."""
+        files = self._files("inference.json", "evaluate.json")
+        own = {**self.inference, "device": device, **({} if self.shipped else {"checkpoint": folder / "model.pt"})}
+        (network,) = _resolve(files, own, "network_def")
+        known = tuple(name for name in network.organs if organ_key(name) in map(organ_key, organs))
+        own |= {"network_def": network, "organs": known, "output_dir": None, "dataset": Dataset([{}])}
+        preprocessing, evaluator = _resolve(self._files("inference.json"), own, "preprocessing", "evaluator")
+        return Segmenter(known, preprocessing, evaluator, *_resolve(files, own, "scoring"))
 
-    def _files(self, config: str) -> list[str]:
-        return [str(_BUNDLE / "configs" / name) for name in (config, *self.overlays)]
-
-
-def load_scoring(network: nn.Module) -> ScoreOrgansd:
-    """Return the scoring of ``evaluate.json``, for any method's network."""
-    files = [str(_BUNDLE / "configs" / name) for name in ("inference.json", "evaluate.json")]
-    scoring: ScoreOrgansd = _resolve(files, {"network_def": network}, "scoring")[0]
-    return scoring
+    def _files(self, *configs: str) -> list[str]:
+        return [str(_BUNDLE / "configs" / name) for name in (*configs, *self.overlays)]
 
 
 def _resolve(files: Sequence[str], overrides: Mapping[str, Any], *keys: str) -> list[Any]:
@@ -94,6 +93,8 @@ def _baseline(title: str, prompt: str, network: str, **training: Any) -> Method:
 
 
 METHODS = {
+    "shipped": Method("EBP, default, shipped weights", ("none", "true box"), shipped=True),
+    "shipped-paper": Method("EBP, paper.json, shipped weights", ("none", "true box"), ("paper.json",), shipped=True),
     "ebp": Method("EBP, default", ("none", "true box")),
     "ebp-paper": Method("EBP, paper.json", ("found box", "true box"), ("paper.json",)),
     "box-unet": _baseline("Box U-Net", "true box", "BoxUNet", cases_per_step=4),

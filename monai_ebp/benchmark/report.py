@@ -31,6 +31,10 @@ _PUBLISHED_NOTE = (
     "Published rows were not measured here, and are for MSD Task09 whatever the task above: table 2 of Ni et al. "
     "(CVPR 2019), and the model zoo's `spleen_ct_segmentation` on its own split, which also chose its checkpoint."
 )
+_SHIPPED_NOTE = (
+    "Rows with shipped weights were not trained here, and had other data and more time than the rest. They are a fair "
+    "test only if the scored cases are not among those that the bundle's model card lists as training data."
+)
 _COLUMNS = ("Method", "Prompt", "Trained on", "Scored", "Dice %", "Std", "Max", "Min", "Coarse Dice %")
 _HEADER = (*_COLUMNS, "Surface Dice %", "HD95 mm", "Seconds a case", "Empty masks", "Training steps")
 
@@ -42,9 +46,9 @@ def write_report(rows: Sequence[Row], protocol: Mapping[str, Any], output_dir: P
         The table.
     """
     if not rows:
-        raise InputError(f"{protocol['dataset_dir']}: none of the scored cases labels {', '.join(protocol['organs'])}")
+        raise InputError(f"{protocol['dataset_dir']}: no method scored any of {', '.join(protocol['organs'])}")
     groups: dict[tuple[str, str, str], list[Row]] = defaultdict(list)
-    for row in sorted(rows, key=lambda row: row["training_cases"]):
+    for row in sorted(rows, key=lambda row: row.get("training_cases", 0)):
         groups[row["method"], row["prompt"], row["series"]].append(row)
     order = list(dict.fromkeys((row["method"], row["prompt"]) for row in rows))
     results = [
@@ -56,8 +60,9 @@ def write_report(rows: Sequence[Row], protocol: Mapping[str, Any], output_dir: P
     summary = {"format_version": 1, "protocol": protocol, "results": results}
     write_files({output_dir / "table.md": table, output_dir / "cases.csv": rows, output_dir / "summary.json": summary})
     figures = {"dice.png": _dice_plot(groups, results, organs)}
-    if len({result["series"] for result in results}) > 1:
-        figures["curve.png"] = _curve_plot(results, organs)
+    trained = [result for result in results if result["series"] != "shipped"]
+    if len({result["series"] for result in trained}) > 1:
+        figures["curve.png"] = _curve_plot(trained, organs)
     for name, figure in figures.items():
         with atomic_path(output_dir / name) as path:
             figure.savefig(path, dpi=110)
@@ -68,7 +73,8 @@ def _cells(result: Row, scores: Row) -> list[str]:
     def mean(column: str, scale: float = 1, digits: int = 2) -> str:
         return f"{scale * scores[column]['mean']:.{digits}f}" if column in scores else ""
 
-    sizes = dict.fromkeys(f"{scores['training_cases'][end]:.0f}" for end in ("min", "max"))
+    counts = scores.get("training_cases")
+    sizes = dict.fromkeys(f"{counts[end]:.0f}" for end in ("min", "max")) if counts else ["other data"]
     return [
         *(result["method"], result["prompt"], "-".join(sizes), str(scores["cases"])),
         *(f"{100 * scores['dice'][statistic]:.2f}" for statistic in ("mean", "std", "max", "min")),
@@ -80,9 +86,9 @@ def _cells(result: Row, scores: Row) -> list[str]:
 def _table(results: Sequence[Row], organs: Sequence[str], protocol: Row) -> str:
     split = f"{protocol['folds']} folds" if protocol["split"] == "folds" else f"the {protocol['split']} split"
     lines = [f"# {Path(protocol['dataset_dir']).name}", ""]
-    lines += [
-        f"{len(protocol['cases'])} cases, {split}, {protocol['minutes']:g} training minutes on {protocol['device']}."
-    ]
+    effort = f", {protocol['minutes']:g} training minutes" if "minutes" in protocol else ", no training,"
+    lines += [f"{len(protocol['cases'])} cases, {split}{effort} on {protocol['device']}."]
+    lines += ["", _SHIPPED_NOTE] if any(result["series"] == "shipped" for result in results) else []
     for organ in organs:
         body: list[Sequence[str]] = [_cells(r, r["structures"][organ]) for r in results if organ in r["structures"]]
         is_spleen = organ_key(organ) == "spleen"
@@ -94,10 +100,11 @@ def _table(results: Sequence[Row], organs: Sequence[str], protocol: Row) -> str:
 
 
 def _dice_plot(groups: Mapping[Any, Sequence[Row]], results: Sequence[Row], organs: Sequence[str]) -> Figure:
-    figure = Figure((3.5 + 3 * len(organs), 1.3 + 0.35 * len(results)), layout="constrained")
+    figure = Figure((4.5 + 3 * len(organs), 1.3 + 0.35 * len(results)), layout="constrained")
     labels = [
         f"{r['method']}, {r['prompt'].replace('none', 'no prompt')}, {r['series'].replace('_', ' ')}" for r in results
     ]
+    labels = [label.removesuffix(", shipped") for label in labels]
     for axes, organ in zip(figure.subplots(1, len(organs), sharey=True, squeeze=False)[0], organs, strict=True):
         for level, result in enumerate(results):
             rows = groups[result["method"], result["prompt"], result["series"]]

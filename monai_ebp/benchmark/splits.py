@@ -14,7 +14,7 @@ from monai_ebp.errors import InputError
 
 __all__ = ["SPLITS", "Fold", "make_folds"]
 
-SPLITS = ("paper", "zoo", "folds")
+SPLITS = ("paper", "zoo", "folds", "test")
 Case = dict[str, Any]
 
 
@@ -36,20 +36,26 @@ def _by_number(case: Case) -> list[str | int]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", case["case"])]
 
 
-def make_folds(cases: Sequence[Case], split: str, folds: int = 5) -> list[Fold]:
+def make_folds(cases: Sequence[Case], split: str, folds: int = 5, test_cases: Sequence[Case] = ()) -> list[Fold]:
     """Split cases by their names. A task of another size than MSD spleen's 41 is split in the same proportions.
 
     Args:
         cases: as `task_cases` gives them.
         split: "paper" scores the first 20 by case number and trains on the last 21, as the EBP authors' release does.
             "zoo" scores the last 9 in text order, as the model zoo's bundle does. "folds" are training's.
+            "test" trains on all and scores `test_cases`.
         folds: how many, for "folds".
+        test_cases: the task's labelled test cases.
     """
     if split not in SPLITS:
         raise InputError(f"unknown split {split!r}: choose from {', '.join(SPLITS)}")
+    numbered = sorted(cases, key=_by_number)
+    if split == "test":
+        if not test_cases:
+            raise InputError("the test split needs imagesTs with labelsTs, and this task has none")
+        return [Fold(numbered, sorted(test_cases, key=_by_number))]
     if len(cases) < 2 or (split == "folds" and not 2 <= folds <= len(cases)):
         raise InputError(f"{len(cases)} labelled cases cannot be split into {folds if split == 'folds' else 2} parts")
-    numbered = sorted(cases, key=_by_number)
     if split == "paper":
         groups = [numbered[: len(cases) // 2]]
     elif split == "zoo":

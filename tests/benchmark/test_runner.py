@@ -8,8 +8,8 @@ import pytest
 import torch
 from monai.apps import DecathlonDataset
 
-from monai_ebp.benchmark import runner
 from monai_ebp.benchmark.__main__ import main
+from monai_ebp.benchmark.segmenter import Segmenter
 
 TINY = {
     "ebp": {"cases_per_step": 1, "shells_per_case": 1, "patch": [16, 16, 16]},
@@ -27,7 +27,7 @@ TINY = {
 
 def command(task, output_dir, methods, *options, steps=1):
     arguments = [task, "-o", output_dir, "--device", "cpu", "--methods", *methods, *options]
-    for method in methods:
+    for method in set(methods) & set(TINY):
         for key, value in {**TINY[method], "epochs": 1, "epoch_length": steps}.items():
             arguments += ["--set", method, "training", key, json.dumps(value)]
     main([str(argument) for argument in arguments])
@@ -78,15 +78,15 @@ def test_a_baseline_learns_and_the_table_gives_the_statistics_of_its_cases(task,
 
 
 def test_a_stopped_run_resumes_without_redoing_or_repeating_anything(task, tmp_path, monkeypatch, capsys):
-    score, calls = runner._score, []
+    score, calls = Segmenter.score, []
 
-    def stop_at_the_second(case, *arguments):
+    def stop_at_the_second(self, case, *arguments):
         calls.append(case["case"])
         if len(calls) == 2:
             raise KeyboardInterrupt
-        return score(case, *arguments)
+        return score(self, case, *arguments)
 
-    monkeypatch.setattr(runner, "_score", stop_at_the_second)
+    monkeypatch.setattr(Segmenter, "score", stop_at_the_second)
     with pytest.raises(KeyboardInterrupt):
         command(task, tmp_path, ["box-unet"], "--training-cases", 1)
     weights = (tmp_path / "box-unet/1_cases/fold0/model.pt").read_bytes()
@@ -98,6 +98,33 @@ def test_a_stopped_run_resumes_without_redoing_or_repeating_anything(task, tmp_p
     with pytest.raises(SystemExit):
         command(task, tmp_path, ["box-unet"], "--minutes", 1)
     assert "differs in minutes" in capsys.readouterr().err
+
+
+def test_shipped_weights_are_scored_without_training_and_named_as_such(tmp_path, sample_ct, sample_mask):
+    entry = {"image": str(sample_ct), "label": str(sample_mask)}
+    task = {
+        "labels": {"1": "Spleen", "9": "tumour"},
+        "training": [{"image": "a.nii", "label": "b.nii"}],
+        "test": [entry],
+    }
+    (tmp_path / "dataset.json").write_text(json.dumps(task))
+    rows = command(tmp_path, tmp_path / "out", ["shipped"], "--split", "test")
+    assert [(row["structure"], row["prompt"]) for row in rows] == [("Spleen", "none"), ("Spleen", "true box")]
+    assert min(float(row["dice"]) for row in rows) > 0.88
+    assert not list(tmp_path.rglob("*.pt"))
+    table = (tmp_path / "out" / "table.md").read_text()
+    assert "| EBP, default, shipped weights | none | other data | 1 |" in table and "no training" in table
+
+
+def test_runs_of_different_methods_share_a_folder_in_any_order(task, tmp_path):
+    def scored(*arguments):
+        return [(row["method"], row["prompt"]) for row in command(task, tmp_path, *arguments, "--split", "zoo")]
+
+    options = ["--minutes", 1, "--set", "ebp-paper", "inference", "most_pivots", 8]
+    assert len(scored(["shipped"])) == 2
+    assert scored(["ebp-paper"], *options)[2:] == [("EBP, paper.json", "true box")]
+    assert len(scored(["ebp"], *options)) == 5
+    assert scored(["ebp-paper"], *options)[5:] == [("EBP, paper.json", "found box")]
 
 
 def test_download_goes_through_decathlon_dataset_once(task, tmp_path, monkeypatch):
@@ -119,6 +146,7 @@ def test_download_goes_through_decathlon_dataset_once(task, tmp_path, monkeypatc
     [
         (["--organs", "liver"], "unknown organ"),
         (["--split", "folds"], "4 labelled cases"),
+        (["--split", "test"], "needs imagesTs with labelsTs"),
         (["--training-cases", 0], "cannot train on 0"),
         (["--minutes", 0], "must be positive"),
         (["--set", "vnet", "training", "learning_rat", 1], "did you mean learning_rate"),

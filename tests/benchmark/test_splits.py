@@ -38,6 +38,11 @@ def test_folds_are_the_ones_that_training_validates_on_and_that_old_training_sta
         assert numbers(fold.scored) == numbers(task_cases(tmp_path, "validation", index))
 
 
+def test_the_test_split_trains_on_every_training_case():
+    (fold,) = make_folds(CASES[:30], "test", test_cases=CASES[30:])
+    assert (numbers(fold.training), numbers(fold.scored)) == (MSD_SPLEEN[11:], MSD_SPLEEN[:11])
+
+
 def test_smaller_training_sets_are_nested_and_score_the_same_cases():
     (fold,) = make_folds(CASES, "paper")
     few, more = fold.reduced(2, seed=0), fold.reduced(8, seed=0)

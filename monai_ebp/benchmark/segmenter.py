@@ -1,0 +1,65 @@
+"""Timing and scoring one method on one case."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+from monai_ebp.data.volumes import read_label
+from monai_ebp.engines.evaluator import CaseEvaluator
+from monai_ebp.engines.failures import plain_errors
+from monai_ebp.transforms.prompts import AttachTrueBoxesd
+
+__all__ = ["Segmenter"]
+
+Item = dict[Any, Any]
+
+
+@dataclass(frozen=True)
+class Segmenter:
+    """A method's parts, as ``inference.json`` and ``evaluate.json`` name them.
+
+    Args:
+        organs: what it looks for.
+        preprocessing: reads a scan.
+        evaluator: over a data set of one item, with no transform.
+        scoring: adds an item's ``"scores"``.
+    """
+
+    organs: Sequence[str]
+    preprocessing: Callable[[Item], Item]
+    evaluator: CaseEvaluator
+    scoring: Callable[[Item], Item]
+
+    def score(self, case: Item, prompt: str, finder: Segmenter | None = None) -> list[dict[str, Any]]:
+        """Return a row for each organ. Its ``seconds`` run from the scan's file to the mask of all organs.
+
+        Args:
+            case: as `task_cases` gives it.
+            prompt: "none", "true box", or "found box" for the box round `finder`'s mask.
+            finder: a model with the same organs.
+        """
+        started = perf_counter()
+        with plain_errors():
+            item = self.preprocessing({"case": case["case"], "image": case["image"]})
+        seconds = perf_counter() - started
+        truth = {**case, "image": item["image"], "label": read_label(case["label"], like=item["image"])}
+        boxes = AttachTrueBoxesd({name: self.evaluator.network.organs[name] for name in self.organs})  # type: ignore[index]
+        if prompt == "true box":
+            item["image"] = boxes(truth)["image"]
+        started = perf_counter()
+        if prompt == "found box" and finder is not None:
+            item["image"] = boxes({**item, "label": finder._segment(item)["pred"]})["image"]
+        item = self._segment(item)
+        seconds += perf_counter() - started
+        if prompt == "found box":
+            del item["result"]  # it leaves out an organ for which no box was found, and that is a miss
+        return [{**row, "seconds": round(seconds, 3)} for row in self.scoring(truth | item)["scores"]]
+
+    def _segment(self, item: Item) -> Item:
+        self.evaluator.dataset.data = [item]
+        self.evaluator.run()
+        output: Item = self.evaluator.state.output
+        return output
