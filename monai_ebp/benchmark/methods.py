@@ -61,8 +61,8 @@ class Method:
         files = self._files("inference.json", "evaluate.json")
         own = {**self.inference, "device": device, **({} if self.shipped else {"checkpoint": folder / "model.pt"})}
         (network,) = _resolve(files, own, "network_def")
-        known = tuple(name for name in network.organs if organ_key(name) in map(organ_key, organs))
-        own |= {"network_def": network, "organs": known, "output_dir": None, "dataset": Dataset([{}])}
+        known = {name: value for name, value in network.organs.items() if organ_key(name) in map(organ_key, organs)}
+        own |= {"network_def": network, "organs": tuple(known), "output_dir": None, "dataset": Dataset([{}])}
         preprocessing, evaluator = _resolve(self._files("inference.json"), own, "preprocessing", "evaluator")
         return Segmenter(known, preprocessing, evaluator, *_resolve(files, own, "scoring"))
 

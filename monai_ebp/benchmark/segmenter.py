@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -22,13 +22,13 @@ class Segmenter:
     """A method's parts, as ``inference.json`` and ``evaluate.json`` name them.
 
     Args:
-        organs: what it looks for.
+        organs: what it looks for, with their values in its masks.
         preprocessing: reads a scan.
         evaluator: over a data set of one item, with no transform.
         scoring: adds an item's ``"scores"``.
     """
 
-    organs: Sequence[str]
+    organs: Mapping[str, int]
     preprocessing: Callable[[Item], Item]
     evaluator: CaseEvaluator
     scoring: Callable[[Item], Item]
@@ -46,7 +46,7 @@ class Segmenter:
             item = self.preprocessing({"case": case["case"], "image": case["image"]})
         seconds = perf_counter() - started
         truth = {**case, "image": item["image"], "label": read_label(case["label"], like=item["image"])}
-        boxes = AttachTrueBoxesd({name: self.evaluator.network.organs[name] for name in self.organs})  # type: ignore[index]
+        boxes = AttachTrueBoxesd(self.organs)
         if prompt == "true box":
             item["image"] = boxes(truth)["image"]
         started = perf_counter()

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from monai_ebp.data.stream import *
     from monai_ebp.data.tasks import *
     from monai_ebp.data.volumes import *
+    from monai_ebp.data.voxel_size import *
     from monai_ebp.data.writing import *
 else:
-    __getattr__ = lazy_names(__name__)
+    __getattr__ = lazy_exports(__name__)

@@ -8,11 +8,14 @@ if TYPE_CHECKING:
     from monai_ebp.engines.episodes import *
     from monai_ebp.engines.evaluator import *
     from monai_ebp.engines.failures import *
+    from monai_ebp.engines.joint_objective import *
+    from monai_ebp.engines.locator_objective import *
     from monai_ebp.engines.optimizer import *
     from monai_ebp.engines.overrides import *
     from monai_ebp.engines.shell_objective import *
+    from monai_ebp.engines.starting_network import *
     from monai_ebp.engines.trainer import *
     from monai_ebp.engines.training_folder import *
     from monai_ebp.engines.unprojection_objective import *
 else:
-    __getattr__ = lazy_names(__name__)
+    __getattr__ = lazy_exports(__name__)

@@ -7,7 +7,9 @@ from monai_ebp.lazy import lazy_names
 if TYPE_CHECKING:
     from monai_ebp.handlers.case_writer import *
     from monai_ebp.handlers.reconstruction import *
+    from monai_ebp.handlers.schedule import *
     from monai_ebp.handlers.score_writer import *
     from monai_ebp.handlers.training_log import *
+    from monai_ebp.handlers.validation import *
 else:
-    __getattr__ = lazy_names(__name__)
+    __getattr__ = lazy_exports(__name__)

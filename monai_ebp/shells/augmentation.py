@@ -17,13 +17,14 @@ from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.shells.case import TrainingCase
 
-__all__ = ["augment", "crop_to_organ"]
+__all__ = ["augment", "crop", "crop_to_organ"]
 
 _SOFT_TISSUE = -0.12
 _TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
 
 
-def _crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
+def crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
+    """Return a view of part of a case, with the organs that have pivots there."""
     image = case.image[window]
     pivots = {organ: points[image.grid.contains(points)] for organ, points in case.pivots_world.items()}
     pivots = {organ: points for organ, points in pivots.items() if len(points)}
@@ -34,7 +35,7 @@ def _crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
 
 def crop_to_organ(case: TrainingCase, organ: int, margin_mm: float) -> TrainingCase:
     """Return a view of the part of a case round one organ, which is far quicker to augment than the whole."""
-    return _crop(case, case.image.grid.window(case.pivots_world[organ], margin_mm))
+    return crop(case, case.image.grid.window(case.pivots_world[organ], margin_mm))
 
 
 def _organ_levels(case: TrainingCase, organ: int | None = None) -> Tensor:
@@ -49,7 +50,7 @@ def _cut_through(case: TrainingCase, organ: int | None) -> TrainingCase:
     levels, size = _organ_levels(case, organ), case.image.grid.shape
     level = int(levels[torch.randint(len(levels), ())])
     sides = [slice(int(uniform(0, 0.2) * n), n - int(uniform(0, 0.2) * n)) if chance(0.3) else slice(n) for n in size]
-    cut = _crop(case, (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3)))
+    cut = crop(case, (*sides[:2], slice(max(level - 2, 0), None) if chance(0.6) else slice(level + 3)))
     return cut if organ is None or organ in cut.pivots_world else case
 
 
@@ -60,7 +61,7 @@ def _cut_clear(case: TrainingCase) -> TrainingCase:
     part = slice(max(int(levels.min()) - gap, 0)) if chance(0.7) else slice(int(levels.max()) + gap + 1, None)
     if case.image.values[:, :, part].shape[2] * slice_mm < 30:
         return case
-    return _crop(case, (slice(None), slice(None), part))
+    return crop(case, (slice(None), slice(None), part))
 
 
 def _move(case: TrainingCase) -> TrainingCase:
