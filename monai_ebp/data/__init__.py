@@ -23,4 +23,4 @@ if TYPE_CHECKING:
     from monai_ebp.data.voxel_size import *
     from monai_ebp.data.writing import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

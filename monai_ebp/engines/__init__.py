@@ -18,4 +18,4 @@ if TYPE_CHECKING:
     from monai_ebp.engines.training_folder import *
     from monai_ebp.engines.unprojection_objective import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

@@ -12,4 +12,4 @@ if TYPE_CHECKING:
     from monai_ebp.handlers.training_log import *
     from monai_ebp.handlers.validation import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

@@ -12,4 +12,4 @@ if TYPE_CHECKING:
     from monai_ebp.inferers.prompted import *
     from monai_ebp.inferers.unprojection import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

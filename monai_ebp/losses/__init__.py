@@ -10,4 +10,4 @@ if TYPE_CHECKING:
     from monai_ebp.losses.sampled_likelihood import *
     from monai_ebp.losses.steps import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

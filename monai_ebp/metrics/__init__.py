@@ -12,4 +12,4 @@ if TYPE_CHECKING:
     from monai_ebp.metrics.unprojection import *
     from monai_ebp.metrics.volume_ratio import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

@@ -16,4 +16,4 @@ if TYPE_CHECKING:
     from monai_ebp.networks.unet_2d3d import *
     from monai_ebp.networks.unprojector import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

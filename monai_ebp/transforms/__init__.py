@@ -19,4 +19,4 @@ if TYPE_CHECKING:
     from monai_ebp.transforms.training_case import *
     from monai_ebp.transforms.unprojection import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)

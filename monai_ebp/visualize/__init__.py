@@ -9,4 +9,4 @@ if TYPE_CHECKING:
     from monai_ebp.visualize.film_preview import *
     from monai_ebp.visualize.organ_preview import *
 else:
-    __getattr__ = lazy_exports(__name__)
+    __getattr__ = lazy_names(__name__)
