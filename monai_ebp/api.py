@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from collections.abc import Sequence
 from functools import lru_cache
@@ -14,8 +13,8 @@ from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 from torch import nn
 
-from monai_ebp.data.cases import name_inputs
-from monai_ebp.data.formats import Source
+from monai_ebp.data.cases import case_in_memory
+from monai_ebp.data.sources import Source
 from monai_ebp.data.volumes import read_ct
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.errors import InputError
@@ -35,18 +34,22 @@ def segment(
     output_dir: PathLike | None = None,
     *,
     series: str | int | None = None,
+    formats: str | Sequence[str] | None = None,
+    overwrite: bool = False,
     checkpoint: PathLike | None = None,
     device: str | torch.device | None = None,
 ) -> MetaTensor:
     """Segment organs in one CT.
 
     Args:
-        ct: a file, a DICOM series' folder or a `MetaTensor`, in Hounsfield units.
+        ct: a file, a DICOM series' folder, a `MetaTensor`, or an `itk`, SimpleITK or nibabel image, in HU.
         organs: names to segment; by default all that the weights know.
         box: `[i0, i1, j0, j1, k0, k1]` round one organ, in voxel indices of `ct`, each range without its end.
         points: `[[i, j, k], ...]` inside one organ.
         output_dir: where to write the mask, the report and a preview; by default nothing is written.
         series: the number, UID or description of the DICOM series to take, if the folder holds several.
+        formats: further files to write, of "dicom-seg", "rtstruct", "seg.nrrd" and "stl".
+        overwrite: compute again what `output_dir` already holds, and replace it even if it was changed.
         checkpoint: weights to use in place of the shipped ones.
         device: by default a GPU if there is one.
 
@@ -56,7 +59,8 @@ def segment(
     Raises:
         InputError: with one line that names the file or value and the cause.
     """
-    settings = {"organs": organs, "box": box, "points": points, "series": series, "device": device}
+    settings: dict[str, Any] = {"organs": organs, "box": box, "points": points, "series": series, "device": device}
+    settings |= {"formats": formats, "overwrite": overwrite}
     item = _run_one("ebp_organs", ct, output_dir, checkpoint, settings)
     return _with_meta(item["pred"], report=item["result"])
 
@@ -95,17 +99,21 @@ def unproject(
     output_dir: PathLike | None = None,
     *,
     seed: int = 0,
+    formats: str | Sequence[str] | None = None,
+    overwrite: bool = False,
     checkpoint: PathLike | None = None,
     device: str | torch.device | None = None,
 ) -> MetaTensor:
     """Recover a 3D mask and its volume from one frontal X-ray.
 
     Args:
-        xray: a PNG, JPEG, NIfTI or DICOM file, or a `MetaTensor` such as `render_drr` returns.
+        xray: a PNG, JPEG, NIfTI or DICOM file, or an image in memory such as `render_drr` returns.
         pixel_mm: the pixel size in the patient, in place of the file's. Without either there is no volume.
         samples: how many masks to draw.
         output_dir: where to write the mask, probability, projection, report and preview; by default nothing is written.
         seed: the same seed draws the same masks.
+        formats: further files to write, of "seg.nrrd" and "stl".
+        overwrite: compute again what `output_dir` already holds, and replace it even if it was changed.
         checkpoint: weights to use in place of the shipped ones.
         device: by default a GPU if there is one.
 
@@ -115,7 +123,8 @@ def unproject(
     Raises:
         InputError: with one line that names the file or value and the cause.
     """
-    settings = {"pixel_mm": pixel_mm, "samples": samples, "seed": seed, "device": device}
+    settings: dict[str, Any] = {"pixel_mm": pixel_mm, "samples": samples, "seed": seed, "device": device}
+    settings |= {"formats": formats, "overwrite": overwrite}
     item = _run_one("xray_unprojection", xray, output_dir, checkpoint, settings)
     return _with_meta(item["pred"], report=item["result"], prob=item["prob"].as_tensor().cpu())
 
@@ -163,28 +172,16 @@ def _run_one(
         if isinstance(source, str | os.PathLike):
             settings["dataset_dir"] = Path(source)
         else:
-            settings["dataset#data"] = ({**name_inputs([_stand_in_path(source)], folder)[0], "image": source},)
+            settings["dataset#data"] = (case_in_memory(source),)
         config = inference_config(bundle, checkpoint, output_dir=folder, **settings)
         if folder is None:
             config["output_dir"] = None
         evaluator = config.get_parsed_content("evaluator")
-        if len(evaluator.dataset) > 1:
-            raise InputError(f"{source}: holds {len(evaluator.dataset)} cases; give one, or use the monai-ebp command")
-        item: dict[str, Any] = evaluator.process(evaluator.dataset[0])
-        for writer in config.get_parsed_content("handlers"):
-            writer.write(item)
+        if (count := len(evaluator.dataset)) > 1:
+            advice = "give one, choose a DICOM series with `series`, or use the monai-ebp command"
+            raise InputError(f"{source}: holds {count} cases; {advice}")
+        item: dict[str, Any] = evaluator.run_one()
     return item
-
-
-def _stand_in_path(tensor: Any) -> Path:
-    """What names a tensor's results: its file, or else "scan" in a folder that stands for its content."""
-    if not isinstance(tensor, torch.Tensor):
-        raise InputError(f"an image must be a path or a MetaTensor, not {type(tensor).__name__}")
-    name = getattr(tensor, "meta", {}).get("filename_or_obj")
-    if isinstance(name, str) and Path(name).exists():
-        return Path(name)
-    sample = tensor.detach().as_subclass(torch.Tensor)[(slice(None, None, 4),) * tensor.ndim]
-    return Path(hashlib.sha256(sample.float().cpu().numpy().tobytes()).hexdigest(), "scan")
 
 
 def _with_meta(mask: MetaTensor, **extra: Any) -> MetaTensor:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import re
 import shutil
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -19,6 +21,8 @@ __all__ = ["main"]
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may be outside the console's encoding
     try:
         options = vars(_parser().parse_args(argv))
         command = options.pop("command")
@@ -46,9 +50,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(command=command)
         sub.add_argument("dataset_dir", metavar="INPUT", type=Path, nargs="+", help=inputs)
         sub.add_argument("-o", "--output-dir", "--output_dir", metavar="DIR", type=Path, default=Path("out"))
+        sub.add_argument("--overwrite", action="store_true", help="redo finished cases, and replace changed masks")
         return sub
 
-    scans = "a NIfTI, NRRD or MHA file, a DICOM series, a folder of either, or an MSD root"
+    scans = "a NIfTI, NRRD or MHA file, a DICOM series, a zip, a folder of those, or an MSD root"
     segment = add("segment", _segment, "segment organs in CT", scans)
     segment.add_argument("--organs", nargs="+", action="extend", metavar="NAME", help="default: all the weights know")
     segment.add_argument("--box", nargs="+", metavar="INDEX", help="i0 i1 j0 j1 k0 k1 round one organ, in voxels")
@@ -66,9 +71,11 @@ def _parser() -> argparse.ArgumentParser:
     drr.add_argument("--source-mm", "--source_mm", type=float, default=2000, help="to isocentre; default: %(default)s")
     drr.add_argument("--view", default="PA", help="PA, AP or lateral; default: %(default)s")
 
+    formats = "further files: seg.nrrd, stl and, for a DICOM CT, dicom-seg, rtstruct"
     for sub in (segment, drr):
         sub.add_argument("--series", help="number, UID or description of the DICOM series to take")
     for sub in (segment, unproject):
+        sub.add_argument("--formats", nargs="+", action="extend", metavar="NAME", help=formats)
         sub.add_argument("--checkpoint", type=Path, help="default: the shipped weights")
         sub.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
 
@@ -110,16 +117,17 @@ def _run_bundle(bundle: str, settings: dict[str, Any]) -> None:
 
     with plain_errors():
         evaluator = inference_config(bundle, **settings).get_parsed_content("evaluator")
-    _run(evaluator, settings["output_dir"], "preview.png")
+    evaluator.run()
 
 
-def _drr(dataset_dir: list[Path], output_dir: Path, series: str | None, **view: Any) -> None:
+def _drr(dataset_dir: list[Path], output_dir: Path, series: str | None, overwrite: bool, **view: Any) -> None:
     import torch
     from monai.data import Dataset
 
     from monai_ebp.data.cases import find_cases
     from monai_ebp.data.films import film_picture
     from monai_ebp.engines.evaluator import CaseEvaluator
+    from monai_ebp.handlers.case_printer import CasePrinter
     from monai_ebp.handlers.case_writer import CaseWriter
     from monai_ebp.transforms.drr import RenderDRR
     from monai_ebp.transforms.loading import LoadCTd
@@ -131,39 +139,13 @@ def _drr(dataset_dir: list[Path], output_dir: Path, series: str | None, **view: 
         "drr.json": lambda item: {"format_version": 1, **view},
     }
     scans = Dataset(find_cases(dataset_dir, output_dir=output_dir, series=series), LoadCTd(series=series))
-    writers = [CaseWriter(output_dir, files)]
-    evaluator = CaseEvaluator("cpu", scans, torch.nn.Identity(), lambda cts, _: [render(cts[0])], None, writers)
-    _run(evaluator, output_dir, "drr.png")
-
-
-def _run(evaluator: Any, output_dir: Path, picture: str) -> None:
-    from monai.engines import IterationEvents
-
-    from monai_ebp.data.ranks import announce
-
-    def show() -> None:
-        item = evaluator.state.output
-        structures = item.get("result", {}).get("structures", {})
-        lines = [f"  {name:<14} {_describe(entry)}" for name, entry in structures.items()]
-        announce("\n".join([item["case"], *lines, f"  {'picture':<14} {output_dir / item['case']}_{picture}"]))
-
-    evaluator.add_event_handler(IterationEvents.MODEL_COMPLETED, show)
+    writers = [CaseWriter(output_dir, files, overwrite=overwrite), CasePrinter(output_dir, "drr.png")]
+    evaluator = CaseEvaluator("cpu", scans, torch.nn.Identity(), partial(_render, render), None, writers)
     evaluator.run()
 
 
-def _describe(structure: dict[str, Any]) -> str:
-    if not structure["found"]:
-        return "not found, but for a doubtful fragment at the edge" if structure.get("withheld") else "not found"
-    if structure["volume_ml"] is None:
-        return "volume unknown: give --pixel-mm"
-    parts = [f"{structure['volume_ml']:,.0f} ml"]
-    if structure.get("interval_ml"):
-        parts.append("90% interval {:,.0f} to {:,.0f} ml".format(*structure["interval_ml"]))
-    if structure.get("confidence") is not None:
-        parts.append(f"confidence {structure['confidence']:.2f}")
-    if structure["cut_off"]:
-        parts.append("cut off by the edge of the image")
-    return ", ".join(parts)
+def _render(render: Any, scans: Any, network: Any) -> list[Any]:
+    return [render(scans[0])]
 
 
 def _copy_bundles(folder: Path) -> None:

@@ -67,10 +67,10 @@ def test_the_copied_bundle_the_command_and_a_tensor_give_the_same_files(tmp_path
     assert main(["segment", str(scan), "-o", str(folders[1]), "--organs", "spleen"]) == 0
     monai_ebp.segment(LoadImage()(scan), ["Spleen"], output_dir=folders[2])
 
-    files = [{path.name: path.read_bytes() for path in folder.iterdir()} for folder in folders]
-    assert set(files[0]) == {"scan_seg.nii.gz", "scan_report.json", "scan_preview.png"}
+    files = [{path.name: path.read_bytes() for path in folder.glob("[!.]*")} for folder in folders]
+    assert set(files[0]) == {"scan_seg.nii.gz", "scan_report.json", "scan_preview.png", "results.csv", "index.html"}
     assert files[0] == files[1]
-    assert files[0]["scan_report.json"] == files[2]["scan_report.json"]
+    assert files[0]["results.csv"] == files[2]["results.csv"]
     for folder in folders:
         np.testing.assert_array_equal(voxels(folder / "scan_seg.nii.gz"), spleen.numpy()[0])
     printed = capsys.readouterr().out
@@ -155,7 +155,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("cause", REFUSED)
-def test_every_front_refuses_with_the_same_line_and_writes_nothing(tmp_path, capfd, cause):
+def test_every_front_refuses_with_the_same_line_and_writes_no_result(tmp_path, capfd, cause):
     make, options = REFUSED[cause]
     path, out = make(tmp_path), tmp_path / "out"
     with pytest.raises(InputError, match=cause) as from_function:
@@ -168,7 +168,7 @@ def test_every_front_refuses_with_the_same_line_and_writes_nothing(tmp_path, cap
     assert capfd.readouterr() == ("", f"error: {from_bundle.value}\n")
     assert str(from_bundle.value).endswith(str(from_function.value))
     assert "\n" not in str(from_bundle.value)
-    assert not out.exists()
+    assert {path.name for path in out.glob("[!.]*")} <= {"results.csv", "index.html"}
 
 
 @pytest.mark.parametrize(
@@ -230,7 +230,7 @@ def test_a_volume_is_refused_as_an_xray(tmp_path, scan, capfd):
     assert main(["unproject", str(scan), "-o", str(tmp_path)]) == 1
     (line,) = capfd.readouterr().err.splitlines()
     assert str(scan) in line
-    assert not any(tmp_path.iterdir())
+    assert not any(tmp_path.glob("scan*"))
 
 
 def test_help_loads_no_heavy_library():

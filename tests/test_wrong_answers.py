@@ -6,7 +6,6 @@ from monai.data import MetaTensor
 
 import monai_ebp
 from monai_ebp import InputError
-from monai_ebp.data.cases import find_cases
 from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.volumes import read_ct, read_label
 
@@ -19,21 +18,6 @@ def abdomen(sample_ct):
 
 def spleen_entry(scan, **prompt):
     return monai_ebp.segment(scan, "spleen", **prompt).meta["report"]["structures"]["spleen"]
-
-
-def test_a_mask_from_elsewhere_keeps_its_name(tmp_path):
-    (tmp_path / "p.nii.gz").touch()
-    (tmp_path / "p_seg.nii.gz").touch()
-    assert find_cases(tmp_path / "p.nii.gz", output_dir=tmp_path)[0]["case"] == "p_2"
-
-
-def test_two_series_of_a_folder_are_two_inputs(tmp_path):
-    (tmp_path / "p.nii.gz").touch()
-    (first,) = find_cases(tmp_path, output_dir=tmp_path / "out", series=2)
-    (tmp_path / "out").mkdir()
-    (tmp_path / "out" / "p_report.json").write_text(f'{{"input_id": "{first["input_id"]}"}}')
-    names = [find_cases(tmp_path, output_dir=tmp_path / "out", series=series)[0]["case"] for series in (2, 3)]
-    assert names == ["p", "p_2"]
 
 
 def test_scoring_matches_any_spelling_and_keeps_empty_labels():

@@ -7,10 +7,9 @@ from monai_ebp.lazy import lazy_names
 if TYPE_CHECKING:
     from monai_ebp.data.cases import *
     from monai_ebp.data.dataset_json import *
-    from monai_ebp.data.dicom import *
-    from monai_ebp.data.film_dicom import *
     from monai_ebp.data.films import *
     from monai_ebp.data.formats import *
+    from monai_ebp.data.images import *
     from monai_ebp.data.itk_files import *
     from monai_ebp.data.labelled import *
     from monai_ebp.data.nifti import *

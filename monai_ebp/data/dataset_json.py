@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from monai_ebp.data.formats import VOLUME_SUFFIXES, suffix_of
+from monai_ebp.data.suffixes import VOLUME_SUFFIXES, suffix_of
 from monai_ebp.errors import InputError
 
 __all__ = ["organ_key", "read_dataset_json"]

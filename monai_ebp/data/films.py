@@ -10,19 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nibabel
 import numpy as np
 import torch
 from monai.data import MetaTensor
 from PIL import Image, ImageOps
 from scipy import ndimage
 
-from monai_ebp.data.cases import Folders, as_paths, case_stem, find_cases, find_images
-from monai_ebp.data.dicom import is_dicom
-from monai_ebp.data.film_dicom import LUMA, check_film_shape, read_dicom_film
-from monai_ebp.data.formats import VOLUME_SUFFIXES, Source, suffix_of
-from monai_ebp.data.nifti import unit_mm
-from monai_ebp.data.stored import LPS_TO_RAS
+from monai_ebp.data.cases import Folders, as_paths, find_cases, find_images
+from monai_ebp.data.dicom.files import is_dicom
+from monai_ebp.data.dicom.film import check_film_shape, read_dicom_film
+from monai_ebp.data.formats import on_disk, open_file, tensor_affine
+from monai_ebp.data.images import from_library
+from monai_ebp.data.sources import Selection, Source
+from monai_ebp.data.stored import LUMA, StoredImage
+from monai_ebp.data.suffixes import VOLUME_SUFFIXES, case_stem, suffix_of
 from monai_ebp.errors import InputError
 from monai_ebp.projection.film import Film
 
@@ -80,7 +81,7 @@ def read_film_mask(source: Source, like: Film) -> torch.Tensor:
 
 def film_cases(dataset_dir: Folders | None) -> list[dict[str, str]]:
     """List films. Those of a folder with `images/` and `masks/` get the mask of the same name as their `"label"`."""
-    cases = []
+    cases: list[dict[str, str]] = []
     for root in as_paths(dataset_dir or []):
         if not (root / "masks").is_dir():
             cases += find_cases(root, "xray")
@@ -100,26 +101,28 @@ def film_picture(film: torch.Tensor) -> Image.Image:
 
 
 def _read(source: Source) -> Film:
+    source = from_library(source)
     if isinstance(source, torch.Tensor):
         return _from_tensor(MetaTensor(source) if not isinstance(source, MetaTensor) else source)
-    if not isinstance(source, str | os.PathLike):
-        raise InputError(f"a film must be a path or a MetaTensor, not {type(source).__name__}")
-    path = Path(source).expanduser()
-    if not path.is_file():
-        raise InputError(f"{path}: {'is a folder, not one film' if path.is_dir() else 'no such file'}")
-    if not path.stat().st_size:
-        raise InputError(f"{path}: is an empty file")
-    suffix = suffix_of(path, VOLUME_SUFFIXES)
+    if not isinstance(source, str | os.PathLike | Selection):
+        kinds = "a path, a MetaTensor, or an itk, SimpleITK or nibabel image"
+        raise InputError(f"a film must be {kinds}, not {type(source).__name__}")
+    named = source if isinstance(source, Selection) else Path(source).expanduser()
+    if isinstance(named, Path) and not named.is_file():
+        raise InputError(f"{named}: {'is a folder, not one film' if named.is_dir() else 'no such file'}")
+    with on_disk(source, "xray") as part:
+        return replace(_read_file(part.path), name=str(named))
+
+
+def _read_file(path: Path) -> Film:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about non-conforming headers, which they quote
-            if suffix:
-                return _read_nifti(path) if suffix.startswith(".nii") else _read_itk_file(path)
+            if suffix_of(path, VOLUME_SUFFIXES):
+                return _from_stored(open_file(path))
             return read_dicom_film(path) if is_dicom(path) else _read_picture(path)
-    except InputError:
+    except (InputError, PermissionError, MemoryError):
         raise
-    except PermissionError as error:
-        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{path}: its header claims more pixels than the size limit") from error
     except Exception as error:  # each decoder has its own kinds
@@ -139,34 +142,10 @@ def _read_picture(path: Path) -> Film:
     return Film(str(path), torch.from_numpy(grey).T, scale_note="a picture file holds no pixel size")
 
 
-def _read_nifti(path: Path) -> Film:
-    image: Any = nibabel.load(path)
-    header = image.header
-    check_film_shape(str(path), header.get_data_shape())
-    values = np.asanyarray(image.dataobj)
-    if values.dtype.names:
-        values = np.stack([values[colour] for colour in "RGB"], axis=-1) @ LUMA
-    affine = image.affine.copy()
-    affine[:3] *= unit_mm(int(header["xyzt_units"]))
-    if header["qform_code"] == 0 and header["sform_code"] == 0:  # nibabel's stand-in affine mirrors the first axis
-        affine = np.abs(affine)
-    return _from_grid(str(path), values, affine)
-
-
-def _read_itk_file(path: Path) -> Film:
-    import SimpleITK
-
-    reader = SimpleITK.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    check_film_shape(str(path), reader.GetSize())
-    values = SimpleITK.GetArrayFromImage(reader.Execute())
-    values = values[..., :3] @ LUMA if reader.GetNumberOfComponents() > 1 else values
-    axes = min(reader.GetDimension(), 3)
-    affine = np.eye(4)
-    affine[:axes, :axes] = (np.reshape(reader.GetDirection(), (values.ndim, -1)) * reader.GetSpacing())[:axes, :axes]
-    affine[:axes, 3] = reader.GetOrigin()[:axes]
-    return _from_grid(str(path), values.T, LPS_TO_RAS @ affine)
+def _from_stored(stored: StoredImage) -> Film:
+    check_film_shape(stored.name, stored.shape)
+    planes = [plane[..., :3] @ LUMA if stored.channels > 1 else plane.copy() for plane in stored.slices]
+    return _from_grid(stored.name, np.reshape(planes, stored.shape[::-1]).T, stored.voxel_to_world)
 
 
 def _from_tensor(tensor: MetaTensor) -> Film:
@@ -180,12 +159,7 @@ def _from_tensor(tensor: MetaTensor) -> Film:
     elif values.ndim == 3 and channel_last and values.shape[-1] in (3, 4):
         values = values[..., :3] @ LUMA
     check_film_shape(name, values.shape)
-    given = tensor.affine.double().cpu().numpy()
-    given = given[0] if given.ndim == 3 else given
-    axes = min(len(given) - 1, 3)
-    affine = np.eye(4)
-    affine[:axes, :axes], affine[:axes, 3] = given[:axes, :axes], given[:axes, -1]
-    film = _from_grid(name, values, LPS_TO_RAS @ affine if tensor.meta.get("space") == "LPS" else affine)
+    film = _from_grid(name, values, tensor_affine(tensor))
     if Path(name).is_file() and is_dicom(Path(name)):  # MONAI's readers neither see a zero spacing nor correct one
         original = _read(name)
         if original.stored.shape != film.stored.shape:

@@ -10,18 +10,22 @@ import torch
 import torch.distributed as dist
 from tqdm import tqdm
 
-__all__ = ["announce", "gather", "join_ranks", "leave_ranks", "rank", "world_size"]
+__all__ = ["announce", "gather", "join_ranks", "leave_ranks", "rank", "say", "world_size"]
 
 T = TypeVar("T")
 
 
-def join_ranks() -> None:
-    """Under `torchrun`, open the process group and make this process's own GPU the one that ``"cuda"`` means."""
+def join_ranks(device: torch.device | str | None = None) -> None:
+    """Under `torchrun`, open the process group and make this process's own GPU the one that ``"cuda"`` means.
+
+    A run whose `device` is the CPU uses gloo alone, and leaves the GPUs untouched. The default is any GPU.
+    """
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
         return
-    if torch.cuda.is_available():
+    on_gpu = torch.cuda.is_available() and (device is None or torch.device(device).type == "cuda")
+    if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpu else "gloo")
 
 
 def leave_ranks() -> None:
@@ -50,7 +54,13 @@ def gather(values: list[T]) -> list[T]:
 
 
 def announce(message: str) -> None:
-    """Print a line once, on rank 0, clear of any progress bar and at once even into a pipe."""
+    """`say` something once, on rank 0."""
     if rank() == 0:
-        tqdm.write(message)
-        sys.stdout.flush()
+        say(message)
+
+
+def say(message: str) -> None:
+    """Print a line clear of any progress bar, and at once even into a pipe. What the console cannot show is escaped."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding))
+    sys.stdout.flush()

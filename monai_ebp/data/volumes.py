@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Sequence
 
 import numpy as np
+import psutil
 import torch
 from monai.data import MetaTensor
 from nibabel.affines import apply_affine
 from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy import ndimage
 
-from monai_ebp.data.formats import Source, open_volume
-from monai_ebp.data.stored import StoredVolume
+from monai_ebp.data.formats import open_volume
+from monai_ebp.data.sources import Source
+from monai_ebp.data.stored import LOWEST_HU, StoredImage
 from monai_ebp.errors import InputError
 
-__all__ = ["LOWEST_HU", "check_ct", "empty_label", "read_ct", "read_label"]
+__all__ = ["LOWEST_HU", "check_ct", "empty_label", "read_ct", "read_label", "read_volume"]
 
-LOWEST_HU = -1024
 _MAX_HU = 32767
 _SAMPLED_VOXELS = 100_000
 _MAX_FIELD_MM = (1200, 1200, 2600)  # wider than any bore, and longer than any patient
@@ -32,14 +33,14 @@ def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
     the mean of its neighbours. A tensor that needs none of this is shared, not copied; none is ever changed.
 
     Args:
-        source: a NIfTI, NRRD or MetaImage file, a DICOM series' folder, a multi-frame DICOM file, or a `MetaTensor`.
+        source: a NIfTI, NRRD or MetaImage file, a DICOM series' folder, a multi-frame DICOM file, a zip of one of
+            those, a `MetaTensor`, or an `itk`, SimpleITK or nibabel image.
         series: the number, UID or description of the DICOM series to take, if the folder holds several.
 
     Raises:
         InputError: the source is unreadable, or is not one 3D CT in Hounsfield units.
     """
-    with _naming_os_errors(source):
-        stored = open_volume(source, series)
+    with open_volume(source, series) as stored:
         _check_field(stored.name, stored.shape, stored.voxel_to_world)
         values = _gather_hu(stored)
     _check_hu(stored.name, torch.from_numpy(values))
@@ -63,8 +64,7 @@ def read_label(source: Source, like: MetaTensor | None = None) -> MetaTensor:
     Raises:
         InputError: the source is unreadable, holds anything but whole numbers from 0 to 255, or misses `like`.
     """
-    with _naming_os_errors(source):
-        stored = open_volume(source)
+    with open_volume(source) as stored:
         values = np.empty(stored.shape[::-1], np.uint8)
         for index, plane in enumerate(stored.slices):
             with np.errstate(invalid="ignore"):
@@ -76,20 +76,19 @@ def read_label(source: Source, like: MetaTensor | None = None) -> MetaTensor:
     return MetaTensor(torch.from_numpy(_on_grid(values.T, stored, like))[None], meta=dict(like.meta))
 
 
+def read_volume(source: Source) -> MetaTensor:
+    """Read any volume, such as a map of probabilities, as (1, X, Y, Z) float32."""
+    with open_volume(source) as stored:
+        values = np.stack([plane.astype(np.float32) for plane in stored.slices])
+    return _as_meta_tensor(values.T, stored)
+
+
 def empty_label(like: MetaTensor) -> MetaTensor:
     """A (1, X, Y, Z) uint8 map of zeros that is written quickly, and on exactly the grid of the scan `like`."""
     return MetaTensor(torch.from_numpy(np.zeros(like.shape[-3:], np.uint8, order="F"))[None], meta=dict(like.meta))
 
 
-@contextmanager
-def _naming_os_errors(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"{error.filename or source}: cannot be read: {error.strerror or error}") from error
-
-
-def _as_meta_tensor(values: np.ndarray, stored: StoredVolume) -> MetaTensor:
+def _as_meta_tensor(values: np.ndarray, stored: StoredImage) -> MetaTensor:
     meta = {
         **stored.meta,
         "filename_or_obj": stored.name,
@@ -100,12 +99,17 @@ def _as_meta_tensor(values: np.ndarray, stored: StoredVolume) -> MetaTensor:
     return MetaTensor(torch.from_numpy(values)[None], affine=torch.tensor(stored.voxel_to_world), meta=meta)
 
 
-def _gather_hu(stored: StoredVolume) -> np.ndarray:
+def _gather_hu(stored: StoredImage) -> np.ndarray:
     """The (Z, Y, X) voxels, cleaned a slice at a time so that only one copy of the scan is ever held."""
     dtype = np.int16 if stored.whole else np.float32
     given = stored.slices
     if isinstance(given, np.ndarray) and given.dtype == dtype and given.min() >= LOWEST_HU and given.max() <= _MAX_HU:
         return given
+    if (
+        math.prod(stored.shape) * np.dtype(dtype).itemsize
+        > psutil.virtual_memory().available + psutil.swap_memory().free
+    ):
+        raise MemoryError(stored.name)  # Linux would grant it, and then kill the whole run
     values = np.empty(stored.shape[::-1], dtype)
     any_number = stored.whole
     for index, plane in enumerate(given):
@@ -159,7 +163,7 @@ def _check_hu(name: str, values: torch.Tensor) -> None:
         )
 
 
-def _on_grid(values: np.ndarray, stored: StoredVolume, like: MetaTensor) -> np.ndarray:
+def _on_grid(values: np.ndarray, stored: StoredImage, like: MetaTensor) -> np.ndarray:
     shape = tuple(like.shape[-3:])
     label_to_image = np.linalg.solve(like.affine.numpy(), stored.voxel_to_world)
     turn = io_orientation(label_to_image)

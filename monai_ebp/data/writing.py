@@ -6,7 +6,8 @@ import csv
 import io
 import json
 import os
-import tempfile
+import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,21 +21,23 @@ from PIL import Image
 from monai_ebp.data.nifti import encode_nifti
 from monai_ebp.errors import InputError
 
-__all__ = ["atomic_path", "write_files"]
+__all__ = ["atomic_path", "encode_file", "write_files"]
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path of the same file name, which replaces `path` if the block ends without an error."""
     path = Path(path)
+    folder = path.parent / f".partial-{uuid.uuid4().hex[:8]}"
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent)
+        folder.mkdir(parents=True)  # `tempfile` would make it private, and on Windows its files stay so when moved
     except OSError as error:
         raise InputError(f"{path.parent}: cannot be written to: {error.strerror}") from error
-    with scratch as folder:
-        yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
+    try:
+        yield folder / path.name
+        (folder / path.name).replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def write_files(files: Mapping[Any, Any]) -> None:
@@ -43,7 +46,7 @@ def write_files(files: Mapping[Any, Any]) -> None:
     A `MetaTensor` (1, X, Y, Z) goes to `.nii` or `.nii.gz`, a PIL image to any picture format, a list of row dicts to
     `.csv`, a string to any name, and other data to JSON, where NaN and infinity are errors.
     """
-    encoded = {Path(path): _encode(Path(path), content) for path, content in files.items()}
+    encoded = {Path(path): encode_file(path, content) for path, content in files.items()}
     with ExitStack() as stack:
         for path, content in encoded.items():
             if path.is_dir():
@@ -54,8 +57,9 @@ def write_files(files: Mapping[Any, Any]) -> None:
                 raise InputError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def _encode(path: Path, content: Any) -> bytes:
-    suffix = path.suffix.lower()
+def encode_file(name: str | os.PathLike[str], content: Any) -> bytes:
+    """The bytes that `write_files` gives a file of that name."""
+    suffix = Path(name).suffix.lower()
     if isinstance(content, MetaTensor):
         values = content.as_tensor().detach().cpu().numpy()
         values = values.reshape(values.shape[-3:])

@@ -1,59 +1,214 @@
-"""Writing each case's output files."""
+"""Keeping an output folder: each case's files, the table and the page."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from ignite.engine import Events
+from monai.data import MetaTensor
 from monai.engines import IterationEvents
 
-from monai_ebp.data.writing import write_files
-from monai_ebp.engines.evaluator import CaseEvaluator
+from monai_ebp.data.exports.formats import Segment, check_source, choose_formats, export
+from monai_ebp.data.fingerprints import digest, fingerprint
+from monai_ebp.data.results.figures import with_hu
+from monai_ebp.data.results.folder import Listed, ResultsFolder
+from monai_ebp.data.results.origin import Origin
+from monai_ebp.data.results.result import MASK, REPORT, Result
+from monai_ebp.data.results.table import STATUSES, case_status, table_file, table_rows
+from monai_ebp.data.sources import place_id
+from monai_ebp.data.version import package_version
+from monai_ebp.data.volumes import read_volume
+from monai_ebp.data.writing import encode_file
+from monai_ebp.engines.evaluator import Case, CaseEvaluator, CaseEvents
 from monai_ebp.errors import InputError
+from monai_ebp.visualize.colours import label_colour
+from monai_ebp.visualize.results_page import case_card, results_page
 
 __all__ = ["CaseWriter"]
 
+_TABLE_SECONDS = 10
+_TABLE_SHARE = 0.01  # of a run's time, at most, goes to rewriting a long table
+
 
 class CaseWriter:
-    """Writes ``<case>_<ending>`` for each entry of `files`: all of a case's files or none, and never over an input.
+    """Writes ``<case>_<ending>`` for each entry of `files`, and keeps ``results.csv`` and ``index.html``.
+
+    A case that is done with the same content, weights and settings is skipped, unless it has a ``"label"`` to be
+    scored against. The settings are the public attributes of the data set's transform, the inferer, the
+    post-processing and the handlers before this one. A result that would lose anything gets a new name, which
+    becomes the item's ``"case"``. The report of a CT gains ``mean_hu`` and ``std_hu``, even with no `output_dir`.
 
     Args:
         output_dir: the folder; None writes nothing.
-        files: for each ending, the item's key to write, or a function of the item. A value of None is left out.
+        files: for each ending, the item's key to write, or a function of the item. The mask comes first, and the
+            report is the first JSON file. A value of None is left out.
+        formats: further forms of the mask, of ``dicom-seg``, ``rtstruct``, ``seg.nrrd`` and ``stl``.
+        overwrite: compute every case, and replace its earlier result even if that was changed.
     """
 
     def __init__(
-        self, output_dir: str | PathLike[str] | None, files: Mapping[str, str | Callable[[dict[str, Any]], Any]]
+        self,
+        output_dir: str | PathLike[str] | None,
+        files: Mapping[str, str | Callable[[Case], Any]],
+        formats: str | Sequence[str] | None = None,
+        overwrite: bool = False,
     ) -> None:
-        self.output_dir = output_dir
-        self.files = files
-        self._inputs: set[Path] = set()
+        self.output_dir, self.files, self.formats = output_dir, files, choose_formats(formats)
+        if str(overwrite).lower() not in ("true", "false", "1", "0"):
+            raise InputError(f"overwrite must be True or False, not {overwrite!r}")
+        self.overwrite = str(overwrite).lower() in ("true", "1")  # MONAI's command line leaves "false" as text
+        if self.formats and output_dir is None:
+            raise InputError(f"the formats {', '.join(self.formats)} are files: give an output_dir")
 
     def attach(self, engine: CaseEvaluator) -> None:
-        """Write each case that `engine` finishes."""
-        engine.add_event_handler(Events.STARTED, self._note_inputs)
-        engine.add_event_handler(IterationEvents.MODEL_COMPLETED, lambda: self.write(engine.state.output))
-
-    def write(self, item: dict[str, Any]) -> list[Path]:
-        """Write one post-processed item, and return the paths."""
+        """Follow the cases of `engine`."""
+        engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._measure)
         if self.output_dir is None:
-            return []
-        contents = {}
-        for ending, source in self.files.items():
-            path = Path(str(self.output_dir), f"{item['case']}_{ending}")
-            if path.resolve() in self._inputs:
-                raise InputError(f"{path} is an input and would be overwritten; choose another output_dir")
-            content = item[source] if isinstance(source, str) else source(item)
-            if isinstance(content, dict) and "input_id" in item:  # lets a later run tell whose results these are
-                content = {**content, "input_id": item["input_id"]}
-            if content is not None:
-                contents[path] = content
-        write_files(contents)
-        return list(contents)
+            return
+        before = engine.handlers[: engine.handlers.index(self)] if self in engine.handlers else []
+        self._settings = fingerprint(
+            package_version(), engine.dataset.transform, engine.inferer, engine.postprocessing, before
+        )
+        engine.add_event_handler(Events.STARTED, self._open)
+        engine.add_event_handler(CaseEvents.CASE_STARTED, self._skip_unread)
+        engine.add_event_handler(CaseEvents.CASE_LOADED, self._skip_loaded)
+        engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._save)
+        engine.add_event_handler(CaseEvents.CASE_FAILED, lambda: self._folder.fail(self._origin, engine.last_failure))
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._publish_if_due)
+        engine.add_event_handler(CaseEvents.RUN_ENDED, self._close)
 
-    def _note_inputs(self, engine: CaseEvaluator) -> None:
-        sources = [item.get(key) for item in engine.dataset.data for key in ("image", "label")]
-        self._inputs = {Path(source).resolve() for source in sources if isinstance(source, (str, PathLike))}
+    def _open(self, engine: CaseEvaluator) -> None:
+        places = {case.get("input_id") or place_id(case["image"]) for case in engine.dataset.data}
+        self._folder = ResultsFolder(Path(str(self.output_dir)).expanduser(), list(self.files), places)
+        self._weights, self._due = fingerprint(engine.network), time.monotonic() + _TABLE_SECONDS
+        with self._folder.index.locked():
+            self._folder.refresh()
+            self._folder.forget_failures(getattr(engine.dataset.data, "searched", ()), self._settings)
+
+    def _skip_unread(self, engine: CaseEvaluator) -> None:
+        origin = self._origin = Origin.of(engine.state.batch, self._weights, self._settings)
+        check_source(self.formats, origin.source)
+        if origin.stamp and (known := self._folder.index.recall(origin.stamp)):
+            origin.content, origin.stem = known
+            if self._may_skip(engine) and not engine.for_caller:
+                result = self._folder.done(origin, self._folder.earlier(origin))
+                if result and (MASK not in self.files or (result.is_measured and not self._missing_formats(result))):
+                    self._skip(engine, result, {})
+
+    def _skip_loaded(self, engine: CaseEvaluator) -> None:
+        item, origin = engine.state.batch, self._origin
+        origin.content = fingerprint(replace(item["canvas"].film, name="") if "canvas" in item else item["image"])
+        check_source(self.formats, origin.source, is_film="canvas" in item)
+        self._earlier = self._folder.earlier(origin)
+        result = self._folder.done(origin, self._earlier) if self._may_skip(engine) else None
+        if result is None:
+            return
+        tensors = {}
+        if MASK in self.files and (engine.for_caller or not result.is_measured or self._missing_formats(result)):
+            mask = result.read_mask(_scan(item))
+            self._amend(result, mask, _scan(item))
+            volumes = {key: end for end, key in self.files.items() if isinstance(key, str) and end.endswith(".nii.gz")}
+            tensors = {key: mask if end == MASK else read_volume(result.path(end)) for key, end in volumes.items()}
+        self._skip(engine, result, tensors)
+
+    def _may_skip(self, engine: CaseEvaluator) -> bool:
+        return not self.overwrite and engine.state.batch.get("label") is None
+
+    def _skip(self, engine: CaseEvaluator, result: Result, tensors: Case) -> None:
+        self._folder.keep(self._origin, result)
+        engine.state.output = {**tensors, "case": result.name, "result": result.current()}
+
+    def _measure(self, engine: CaseEvaluator) -> None:
+        item = engine.state.output
+        if "structures" in item.get("result", ()) and (scan := _scan(item)) is not None:
+            item["result"] = with_hu(item["result"], item["pred"], scan)
+
+    def _save(self, engine: CaseEvaluator) -> None:
+        item = engine.state.output
+        result = None if self.overwrite else self._folder.done(self._origin, self._earlier)
+        if result is None or self._missing_formats(result):
+            contents = {end: item[key] if isinstance(key, str) else key(item) for end, key in self.files.items()}
+            report = contents.pop(self._folder.report)
+            files = {end: encode_file(end, content) for end, content in contents.items() if content is not None}
+            exports = {}
+            for name in self.formats:
+                made = export(name, item["pred"], _segments(report), self._origin.source)
+                exports[name] = {"mask": digest(files[MASK]), "endings": list(made)}
+                files |= made
+            report = {**report, "provenance": {"exports": exports}}
+            result = self._folder.save(self._origin, self._earlier, report, files, self.overwrite)
+        else:
+            self._folder.keep(self._origin, result)
+        item["case"] = result.name
+
+    def _missing_formats(self, result: Result) -> list[str]:
+        """Those that were not made from the mask as it is now, or whose files are gone."""
+        made = result.provenance["exports"]
+        return [
+            name
+            for name in self.formats
+            if name not in made
+            or made[name]["mask"] != result.mask_digest
+            or not all(result.path(ending).exists() for ending in made[name]["endings"])
+        ]
+
+    def _amend(self, result: Result, mask: MetaTensor, scan: MetaTensor | None) -> None:
+        """Measure and export a stored mask. An exported file that a user has changed stays as it is."""
+        missing, measured = self._missing_formats(result), result.is_measured
+        if not measured:
+            result.measure(mask, scan)
+        files: dict[str, bytes] = {}
+        record, stale = result.provenance, []
+        for name in missing:
+            made = export(name, mask, _segments(result.current()), self._origin.source)
+            stale += [end for end in record["exports"].get(name, {}).get("endings", ()) if not result.is_changed(end)]
+            files |= {ending: content for ending, content in made.items() if not result.is_changed(ending)}
+            record["exports"][name] = {"mask": result.mask_digest, "endings": list(made)}
+        record["files"].update({ending: digest(content) for ending, content in files.items()})
+        if missing or not measured:
+            self._folder.amend(result, files, stale)
+
+    def _publish_if_due(self) -> None:
+        if time.monotonic() > self._due:
+            self._publish()
+
+    def _publish(self) -> None:
+        started = time.monotonic()
+        if self._folder.report == REPORT:
+            with self._folder.index.locked():
+                listed = [shown for _, shown in sorted(self._folder.listing(_show), key=lambda pair: _order(pair[0]))]
+                table = table_file(rows for _, rows, _ in listed)
+                page = results_page((rank, card) for rank, _, card in listed)
+                self._folder.write_summaries({"results.csv": table, "index.html": page})
+        self._due = time.monotonic() + max(_TABLE_SECONDS, (time.monotonic() - started) / _TABLE_SHARE)
+
+    def _close(self) -> None:
+        try:
+            self._publish()
+        finally:
+            self._folder.index.close()
+
+
+def _scan(item: Case) -> MetaTensor | None:
+    """The CT on whose grid the item's mask lies; None for a film."""
+    return item["image"] if "canvas" not in item and item["image"].ndim == 4 else None
+
+
+def _segments(report: Mapping[str, Any]) -> list[Segment]:
+    found = {name: entry["label"] for name, entry in report["structures"].items() if entry["found"]}
+    return [Segment(name, value, label_colour(value)) for name, value in found.items()]
+
+
+def _show(name: str, report: Mapping[str, Any]) -> Listed:
+    return STATUSES.index(case_status(report)), table_rows(name, report), case_card(name, report)
+
+
+def _order(name: str) -> tuple[str, str]:
+    """Case 2 comes before case 10."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), name.casefold()), name

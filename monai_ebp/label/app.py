@@ -12,8 +12,8 @@ from monailabel.interfaces.app import MONAILabelApp
 from monailabel.tasks.activelearning.first import First
 from monailabel.tasks.activelearning.random import Random
 
-from monai_ebp.data.formats import PICTURE_SUFFIXES, VOLUME_SUFFIXES, suffix_of, visible_entries
 from monai_ebp.data.organs import organ_names
+from monai_ebp.data.suffixes import PICTURE_SUFFIXES, VOLUME_SUFFIXES, suffix_of, visible_entries
 from monai_ebp.label.agreement import AgreementScores
 from monai_ebp.label.models import OrganModel, ServedBundle
 from monai_ebp.label.submissions import with_organs

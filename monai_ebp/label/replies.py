@@ -12,6 +12,7 @@ import SimpleITK
 import torch
 from monai.data import MetaTensor
 
+from monai_ebp.data.itk_files import itk_voxel_to_world
 from monai_ebp.data.stored import LPS_TO_RAS
 from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
@@ -57,7 +58,7 @@ def _renumber(mask: MetaTensor, values: Sequence[int], dtype: str) -> MetaTensor
 
 
 def _itk_image(mask: MetaTensor) -> SimpleITK.Image:
-    voxel_to_lps = LPS_TO_RAS @ mask.affine.numpy()
+    voxel_to_lps = LPS_TO_RAS @ itk_voxel_to_world(mask)
     spacing_mm = np.linalg.norm(voxel_to_lps[:3, :3], axis=0)
     image = SimpleITK.GetImageFromArray(mask.as_tensor()[0].numpy().T)
     image.SetSpacing(spacing_mm.tolist())

@@ -9,7 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
 from monai_ebp.data.films import read_film, read_film_mask
-from monai_ebp.data.formats import Source
+from monai_ebp.data.sources import Source
 from monai_ebp.projection.film import Canvas
 
 __all__ = ["LoadFilm", "LoadFilmd"]

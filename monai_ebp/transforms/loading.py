@@ -9,7 +9,7 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
-from monai_ebp.data.formats import Source
+from monai_ebp.data.sources import Source
 from monai_ebp.data.volumes import read_ct, read_label
 
 __all__ = ["LoadCT", "LoadCTd"]

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -48,22 +47,6 @@ def test_a_task_root_gives_its_test_images_or_else_its_training_images(tmp_path)
     assert listed(tmp_path) == {"a": "imagesTr/a_0000.nii.gz", "b_0000": "imagesTr/b_0000.nii"}
     make(tmp_path, "imagesTs/c.nii.gz")
     assert listed(tmp_path) == {"c": "imagesTs/c.nii.gz"}
-
-
-def test_no_result_can_land_on_an_input(tmp_path):
-    make(tmp_path, "a.nii", "a_seg.nii.gz")
-    assert set(listed(tmp_path, output_dir=tmp_path)) == {"a_2", "a_seg"}
-    assert set(listed(tmp_path, output_dir=tmp_path / "out")) == {"a", "a_seg"}
-
-
-def test_a_later_run_replaces_only_the_results_of_the_same_input(tmp_path):
-    def run(folder):
-        (case,) = find_cases(tmp_path / folder, output_dir=tmp_path / "out")
-        make(tmp_path, f"out/{case['case']}_report.json", content=json.dumps({"input_id": case["input_id"]}).encode())
-        return case["case"]
-
-    make(tmp_path, "p/ct.nii", "q/ct.nii")
-    assert [run(folder) for folder in "pqpq"] == ["ct", "ct_2", "ct", "ct_2"]
 
 
 def test_earlier_results_are_not_inputs(tmp_path):

@@ -11,7 +11,7 @@ from torch import nn
 
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.errors import InputError
-from monai_ebp.handlers.case_writer import CaseWriter
+from monai_ebp.handlers.file_writer import FileWriter
 from monai_ebp.handlers.score_writer import ScoreWriter
 from monai_ebp.metrics.overlap import score_masks
 
@@ -50,7 +50,7 @@ def test_empty_masks_count_in_the_means_and_are_shown(tmp_path, capsys):
 
 
 def test_bad_cases_do_not_stop_the_rest_and_are_listed(tmp_path):
-    handlers = [CaseWriter(tmp_path, {"report.json": "result", "none.png": lambda item: None}), ScoreWriter(tmp_path)]
+    handlers = [FileWriter(tmp_path, {"report.json": "result", "none.png": lambda item: None}), ScoreWriter(tmp_path)]
     with pytest.raises(InputError) as caught:
         evaluator(["bad", "half", "odd", "missed"], handlers).run()
     failures = ["bad.nii: the file is cut short", "odd: KeyError: 'odd'"]
@@ -61,7 +61,7 @@ def test_bad_cases_do_not_stop_the_rest_and_are_listed(tmp_path):
 
 def test_a_lone_bad_case_is_one_line_and_no_output(tmp_path):
     with pytest.raises(InputError, match=r"^bad.nii: the file is cut short$"):
-        evaluator(["bad"], [CaseWriter(tmp_path / "out", {"a.json": "result"}), ScoreWriter(tmp_path / "out")]).run()
+        evaluator(["bad"], [FileWriter(tmp_path / "out", {"a.json": "result"}), ScoreWriter(tmp_path / "out")]).run()
     assert not (tmp_path / "out").exists()
 
 
@@ -70,14 +70,16 @@ def test_a_fault_that_breaks_every_case_keeps_its_traceback():
         evaluator(["odd", "odder"], []).run()
 
 
-def test_an_input_is_never_overwritten(tmp_path):
-    (tmp_path / "half_seg.json").write_text("input")
-    engine = evaluator(
-        ["half", "half_seg"], [CaseWriter(tmp_path, {"a.json": "result", "seg.json": "result"})], tmp_path
-    )
-    with pytest.raises(InputError, match=r"half_seg\.json is an input"):
-        engine.run()
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"half_seg.json": "input"}
+@pytest.mark.parametrize("too_much", [lambda: torch.empty(1 << 60, dtype=torch.uint8), lambda: bytearray(1 << 60)])
+def test_running_out_of_memory_is_one_line_for_that_case(too_much):
+    def greedy(item):
+        return too_much() if item["case"] == "half" else load(item)
+
+    for names in (["half"], ["half", "missed"]):
+        engine = evaluator(names, [], loading=greedy)
+        with pytest.raises(InputError, match="half: ran out of memory on cpu"):
+            engine.run()
+        assert len(engine.failures) == 1
 
 
 def test_only_one_case_is_in_memory_however_many_there_are():

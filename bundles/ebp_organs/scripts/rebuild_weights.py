@@ -14,8 +14,8 @@ from typing import Any
 import torch
 from monai.bundle import run
 from monai.transforms import SpatialCrop
-
 from monai_ebp.benchmark.paint import paint_dataset
+
 from monai_ebp.data.tasks import task_cases, task_labels
 from monai_ebp.data.volumes import empty_label, read_ct, read_label
 from monai_ebp.data.writing import write_files

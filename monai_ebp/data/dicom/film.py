@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from monai_ebp.data.itk_files import itk_planes, itk_reader
+from monai_ebp.data.dicom.files import read_header, stored_pixels
+from monai_ebp.data.stored import LUMA
 from monai_ebp.errors import InputError
 from monai_ebp.projection.film import Film
 
-__all__ = ["LUMA", "check_film_shape", "read_dicom_film"]
+__all__ = ["check_film_shape", "read_dicom_film"]
 
-LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _MAX_PIXELS = 80_000_000  # four times the largest chest detectors
 _USUAL_SOURCE_TO_FILM_MM = 1830.0
 _LUNGS_TO_FILM_MM = 140.0  # half a chest, and the cover of the detector
@@ -35,10 +35,7 @@ def check_film_shape(name: str, shape: tuple[int, ...]) -> None:
 
 def read_dicom_film(path: Path) -> Film:
     """Read a frontal film with its rescale, window and polarity applied, and its magnification corrected."""
-    import pydicom
-    from pydicom.uid import ImplicitVRLittleEndian
-
-    header = pydicom.dcmread(path, defer_size=1024, force=True)
+    header = read_header(path)
     if "PixelData" not in header:
         raise InputError(f"{path}: holds no image, or is cut short")
     if header.get("Modality") in _CROSS_SECTIONS:
@@ -47,7 +44,6 @@ def read_dicom_film(path: Path) -> Film:
     if view in _SIDE_VIEWS:
         raise InputError(f"{path}: is a lateral view ({view}), not a frontal film")
     check_film_shape(str(path), (int(header.Columns), int(header.Rows), int(header.get("NumberOfFrames") or 1)))
-    header.file_meta.TransferSyntaxUID = header.file_meta.get("TransferSyntaxUID", ImplicitVRLittleEndian)
 
     source_to_film_mm = _positive(header.get("DistanceSourceToDetector"), 300) or _USUAL_SOURCE_TO_FILM_MM
     magnification, reason = _magnification(header, source_to_film_mm)
@@ -56,14 +52,14 @@ def read_dicom_film(path: Path) -> Film:
     transposed = towards[:1] in (["H"], ["F"])
     flips = tuple(axis for axis, side in enumerate("RH") if side in towards)
     source_depth_mm = source_to_film_mm / magnification * (1 if view == "AP" else -1)
-    pixels = torch.from_numpy(_shown_pixels(path, header).astype(np.float32)).T
+    pixels = torch.from_numpy(_shown_pixels(header).astype(np.float32)).T
     return Film(str(path), pixels, pixel_mm, note, transposed, flips, source_depth_mm)
 
 
-def _shown_pixels(path: Path, header: Any) -> np.ndarray:
+def _shown_pixels(header: Any) -> np.ndarray:
     from pydicom.pixel_data_handlers.util import apply_color_lut, apply_modality_lut, apply_voi_lut
 
-    pixels = _decode(path, header)
+    (pixels,) = stored_pixels(header)
     if header.PhotometricInterpretation == "PALETTE COLOR":
         pixels = apply_color_lut(pixels, header)
     if pixels.ndim == 3:
@@ -76,17 +72,6 @@ def _shown_pixels(path: Path, header: Any) -> np.ndarray:
     elif _positive(header.get("WindowWidth"), 1) and header.get("WindowCenter") is not None:
         pixels = apply_voi_lut(pixels, header)
     return -pixels if header.PhotometricInterpretation == "MONOCHROME1" else pixels
-
-
-def _decode(path: Path, header: Any) -> np.ndarray:
-    """Stored values. pydicom leaves lossless JPEG, which most archives use, to plug-ins; ITK brings its own."""
-    if header.file_meta.TransferSyntaxUID.name.startswith(("JPEG Lossless", "JPEG-LS", "JPEG Extended")):
-        (pixels,) = itk_planes(itk_reader(path, "GDCMImageIO"))
-        header.RescaleSlope, header.RescaleIntercept = 1, 0  # ITK has applied these, and the polarity
-        if header.PhotometricInterpretation == "MONOCHROME1":  # the window is for the values before inversion
-            header.update({"PhotometricInterpretation": "MONOCHROME2", "WindowWidth": None, "VOILUTSequence": []})
-        return pixels
-    return np.asarray(header.pixel_array)
 
 
 def _positive(value: Any, least: float = 0.0) -> float | None:
