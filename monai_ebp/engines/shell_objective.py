@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from monai_ebp.engines.episodes import Episode, EpisodeStart, SurfaceStart
-from monai_ebp.geometry.draws import uniform
+from monai_ebp.geometry.draws import chance
 from monai_ebp.losses.steps import RobustStepLoss, error_loss
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.augmentation import augment, crop_to_organ
@@ -36,7 +36,8 @@ class ShellObjective(nn.Module):
         pairs: adds ``"shell_images"`` and ``"shell_steps"`` to an episode's ``"image"``, ``"distance"``, ``"organ"``
             and ``"pivots"``, which holds its shells; ``SampleShellsd`` for the network by default.
         loss: compares predicted and true steps; ``RobustStepLoss()`` by default.
-        augmented: whether to vary the cases.
+        augmented: whether to vary the cases, or the share of them that is varied.
+        organ_weights: how often an organ gets an episode, by name, against 1 for the others.
         margin_mm: how much of the scan round its organ an episode keeps.
         curriculum: the share of training over which true steps give way to predicted ones.
         key: where each case dictionary holds its ``TrainingCase``.
@@ -50,7 +51,8 @@ class ShellObjective(nn.Module):
         start: EpisodeStart | None = None,
         pairs: Callable[[dict], dict] | None = None,
         loss: nn.Module | None = None,
-        augmented: bool = True,
+        augmented: float = True,
+        organ_weights: Mapping[str, float] | None = None,
         margin_mm: float = 32.0,
         curriculum: float = 0.5,
         key: str = "training_case",
@@ -60,6 +62,7 @@ class ShellObjective(nn.Module):
         self.start, self.loss = start or SurfaceStart(), loss or RobustStepLoss()
         self.pairs = pairs or SampleShellsd(distance_key="distance", network=network)
         self.augmented, self.margin_mm, self.curriculum, self.key = augmented, margin_mm, curriculum, key
+        self.organ_weights = torch.tensor([float((organ_weights or {}).get(name, 1)) for name in network.organs])
         self._pool: dict[int, Episode] = {}
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
@@ -77,9 +80,9 @@ class ShellObjective(nn.Module):
 
     def _begin(self, case: TrainingCase) -> Episode:
         organs = list(case.pivots_world)
-        organ = organs[int(uniform(0, len(organs)))]
+        organ = organs[int(self.organ_weights[organs].multinomial(1))]
         case = crop_to_organ(case, organ, self.margin_mm)
-        case = augment(case, keep=organ) if self.augmented else case
+        case = augment(case, keep=organ) if chance(self.augmented) else case
         return self.start(case, organ, self.shells_per_case, self.network.grid)
 
     def _step(self, episodes: list[Episode], predicted_share: float) -> dict[str, Tensor]:
