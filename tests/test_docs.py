@@ -1,5 +1,6 @@
 """Run the examples that the manual marks with `<!-- tested -->`, page by page, and check its links."""
 
+import json
 import re
 import runpy
 import shlex
@@ -34,11 +35,14 @@ def run_commands(script, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if "<!-- tested -->" in page.read_text("utf-8")], ids=page_id)
-def test_the_examples_run(page, tmp_path, monkeypatch, sample_ct):
+def test_the_examples_run(page, tmp_path, monkeypatch, sample_ct, sample_mask):
     shutil.copytree(BUNDLES, tmp_path / "bundles")
     (tmp_path / "scans").mkdir()
     shutil.copy(sample_ct, tmp_path / "scans" / "scan.nii.gz")
     shutil.copy(sample_ct, tmp_path / "scan.nii.gz")
+    (tmp_path / "my_task").mkdir()
+    task = {"labels": {"1": "spleen"}, "training": [{"image": str(sample_ct), "label": str(sample_mask)}]}
+    (tmp_path / "my_task" / "dataset.json").write_text(json.dumps(task))
     monkeypatch.chdir(tmp_path)
 
     text, namespace = page.read_text("utf-8"), {}

@@ -6,13 +6,14 @@ import json
 import nibabel as nib
 import numpy as np
 import pytest
-from monai.bundle import run
+from monai.bundle import create_workflow, run
 from PIL import Image
 
+from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.paths import BUNDLES
 
 BUNDLE = BUNDLES / "ebp_organs"
-COARSE = {"most_pivots": 100, "thinning_mm": 0.8}
+COARSE = {"most_pivots": 100, "min_points": 0.3}
 
 
 def run_bundle(*names, **overrides):
@@ -47,9 +48,19 @@ def root(tmp_path_factory):
         epochs=1,
         epoch_length=100,
         learning_rate=0.02,
+        augmented=False,
         **small,
     )
     return root
+
+
+def test_every_length_follows_the_voxels_of_the_data(root):
+    network = load_network(root / "training" / "model.pt", "ebp_organs")
+    assert (network.settings["voxel_mm"], network.step_mm, network.channels.spacing_mm) == (1.5, 3.0, 1.5)
+    configs = [str(BUNDLE / "configs" / name) for name in ("inference.json", "paper.json")]
+    workflow = create_workflow(config_file=configs, bundle_root=BUNDLE, checkpoint=root / "training" / "model.pt")
+    inferer = workflow.parser.get_parsed_content("inferer")
+    assert (inferer.spacing_mm, inferer.radius_mm) == (6.0, 7.5)
 
 
 def test_evaluates_with_the_true_box_and_draws_the_plots(root, tmp_path):

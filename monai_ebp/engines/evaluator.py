@@ -51,6 +51,7 @@ class CaseEvaluator(Evaluator):
         inferer: called as ``inferer(image[None], network)``; its one result becomes the item's ``"pred"``.
         postprocessing: a dictionary transform for the item.
         val_handlers: such as `CaseWriter` and `ScoreWriter`.
+        forward_handlers: change the inferer's result at ``IterationEvents.FORWARD_COMPLETED``, before post-processing.
 
     Attributes:
         failures: one line for each case of this rank that failed in the last run.
@@ -66,6 +67,7 @@ class CaseEvaluator(Evaluator):
         inferer: Callable[..., Any],
         postprocessing: Callable[[Case], Case] | None = None,
         val_handlers: Sequence[Any] | None = None,
+        forward_handlers: Sequence[Any] = (),
     ) -> None:
         indices = range(len(dataset))
         # Every rank takes the same number of turns, so all reach the gathering at the end; None is an idle turn.
@@ -81,13 +83,18 @@ class CaseEvaluator(Evaluator):
         self._first_error: Exception | None = None
         super().__init__(device, turns, decollate=False, event_names=[CaseEvents])
         self.logger.disabled = True  # Ignite would print every error a second time
-        for handler in self.handlers:
+        self.forward_handlers = forward_handlers
+        for handler in (*forward_handlers, *self.handlers):
             handler.attach(self)
 
     def process(self, item: Case) -> Case:
-        """Infer and post-process one loaded item. No handler runs."""
+        """Infer and post-process one loaded item. Only `forward_handlers` run."""
         with plain_errors(), self.mode(self.network):
             item = {**item, "pred": self.inferer(item["image"][None].to(self.state.device), self.network)[0]}
+            if self.forward_handlers:
+                self.state.output = item
+                self.fire_event(IterationEvents.FORWARD_COMPLETED)
+                item = self.state.output
             return item if self.postprocessing is None else self.postprocessing(item)
 
     def run_one(self) -> Case:

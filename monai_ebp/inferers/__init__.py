@@ -6,6 +6,7 @@ from monai_ebp.lazy import lazy_names
 
 if TYPE_CHECKING:
     from monai_ebp.inferers.boundary import *
+    from monai_ebp.inferers.box_finder import *
     from monai_ebp.inferers.coarse import *
     from monai_ebp.inferers.iteration import *
     from monai_ebp.inferers.pivot_grid import *

@@ -27,6 +27,7 @@ class ShellIteration:
         collapsed_mm: a shell is dropped once its mean radius is under this.
         consistency_samples: 3 or more estimate each step from that many jittered copies of the shell (eq. 6).
         consistency_mm: the standard deviation of that jitter.
+        least_open_share: a shell is also dropped once a smaller share of its rays than this has any length.
     """
 
     steps: int = 2
@@ -34,6 +35,7 @@ class ShellIteration:
     collapsed_mm: float = 0.5
     consistency_samples: int = 0
     consistency_mm: float = 0.4
+    least_open_share: float = 0.0
 
     def __post_init__(self) -> None:
         if self.consistency_samples in (1, 2):
@@ -75,9 +77,12 @@ class ShellIteration:
                     0, moving, error_mm
                 )
             history[step, moving] = change_mm = (after_mm - before.radii_mm).abs().mean((1, 2))
-            moving = moving[(change_mm >= self.converged_mm) & (after_mm.mean((1, 2)) >= self.collapsed_mm)]
-        alive = radii_mm.mean((1, 2)) >= self.collapsed_mm
+            moving = moving[(change_mm >= self.converged_mm) & self._alive(after_mm)]
+        alive = self._alive(radii_mm)
         return replace(shells, error_mm=errors_mm)[alive], history[:, alive]
+
+    def _alive(self, radii_mm: Tensor) -> Tensor:
+        return (radii_mm.mean((1, 2)) >= self.collapsed_mm) & (radii_mm.sign().mean((1, 2)) >= self.least_open_share)
 
     def _estimate(self, model: StepModel, image: Field, shells: Shells, organ: int) -> tuple[Tensor, Tensor | None]:
         if not self.consistency_samples:

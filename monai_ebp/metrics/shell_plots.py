@@ -49,16 +49,16 @@ class ShellPlots:
         pivots: the most inner pivots whose convergence is shown.
         iterations: how long those are followed.
         walk_iterations: the iterations given to each shell of a walk out of the organ.
-        stride_mm: the distance between neighbouring pivots of a walk.
-        radius_mm: the radius of the starting spheres.
+        stride_mm: the distance between neighbouring pivots of a walk; by default three of the network's voxels.
+        radius_mm: the radius of the starting spheres; by default five voxels.
     """
 
     network: BoundaryNet
     pivots: int = 15
     iterations: int = 200
     walk_iterations: int = 10
-    stride_mm: float = 4.8
-    radius_mm: float = 4.0
+    stride_mm: float | None = None
+    radius_mm: float | None = None
 
     def __call__(self, item: Mapping[Any, Any]) -> Image.Image | None:
         """Return a row of plots for each organ that the item both reports and labels; None if there is none."""
@@ -90,17 +90,15 @@ class ShellPlots:
             For each direction, how far each pivot after the first lies beyond the boundary in mm, and the Dice
             between its shell and the one before.
         """
-        start = inner_pivots(distance, 1)
-        along_mm = torch.arange(
-            0, float(distance.grid.corners_world().sub(start).norm(dim=1).max()), self.stride_mm / 8
-        )
+        start, stride_mm = inner_pivots(distance, 1), self.stride_mm or 3 * self.network.settings["voxel_mm"]
+        along_mm = torch.arange(0, float(distance.grid.corners_world().sub(start).norm(dim=1).max()), stride_mm / 8)
         curves: dict[str, Curve] = {}
         for name, direction in _WALKS.items():
             line = start + along_mm[:, None] * torch.tensor(direction)
             outside = (distance.sample(line) <= 0) & image.grid.contains(line)
             if outside.any():
                 exit_mm = float(along_mm[outside][0])
-                stops_mm = torch.arange(0, exit_mm + _OUTSIDE_PIVOTS * self.stride_mm, self.stride_mm)
+                stops_mm = torch.arange(0, exit_mm + _OUTSIDE_PIVOTS * stride_mm, stride_mm)
                 shells, _ = self._grow(
                     image, start + stops_mm[:, None] * torch.tensor(direction), organ, self.walk_iterations
                 )
@@ -109,7 +107,8 @@ class ShellPlots:
         return curves
 
     def _grow(self, image: Field, pivots_world: torch.Tensor, organ: int, steps: int) -> tuple[Shells, torch.Tensor]:
-        spheres = Shells.spheres(pivots_world.to(image.values.device), self.radius_mm, self.network.grid)
+        radius_mm = self.radius_mm or 5 * self.network.settings["voxel_mm"]
+        spheres = Shells.spheres(pivots_world.to(image.values.device), radius_mm, self.network.grid)
         return ShellIteration(steps, converged_mm=0, collapsed_mm=0)(self.network, image, spheres, organ)
 
 

@@ -28,8 +28,7 @@ class DilatedResidualUNet(nn.Module):
 
     The first half of the input channels (boundary samples and directions) feeds one group, the second half (inner
     samples and directions) the other. The groups mix where the resolution changes. With the defaults it has
-    2.3 M weights. It has no batch normalisation, since the shells of a training batch are all at the same iteration
-    and so would be normalised unlike those at inference.
+    2.3 M weights. It has no normalisation.
 
     Args:
         in_channels: an even number; the paper has 5 + 3 boundary channels, then 5 + 3 inner ones.

@@ -63,7 +63,9 @@ class KeepDensePoints(Transform):
             weighted by the kernel, in a cell that is kept.
     """
 
-    def __init__(self, bandwidth_mm: float = 0.8, min_log_likelihood: float = -14.0, min_points: float | None = None) -> None:
+    def __init__(
+        self, bandwidth_mm: float = 0.8, min_log_likelihood: float = -14.0, min_points: float | None = None
+    ) -> None:
         if min_points is not None:
             _positive("min_points", min_points)
         _positive("bandwidth_mm", bandwidth_mm)

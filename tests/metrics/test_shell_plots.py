@@ -30,7 +30,7 @@ def test_agreement_drops_where_a_walk_leaves_the_organ():
     curves = ShellPlots(KnowsTheBall(), walk_iterations=40).walks(BALL, BALL, 1)
     assert list(curves) == ["right", "left", "front", "back", "down"]
     for beyond_mm, dice in curves.values():
-        assert np.diff(beyond_mm) == pytest.approx(4.8, abs=1e-3)
+        assert np.diff(beyond_mm) == pytest.approx(2.4, abs=1e-3)
         assert dice[beyond_mm < -4].min() > 0.9
         assert dice[beyond_mm > 4].max() == 0
 

@@ -55,6 +55,14 @@ def test_rebuilds_the_ball_without_its_neighbour(organ):
     assert organ.surface is None and len(organ.shells) == 54
 
 
+def test_min_points_is_a_count_however_many_other_points_there_are(organ):
+    ball = on_ball(CENTRE, 12)
+    crowded = Shells.concatenate([ball, *[on_ball(CENTRE + torch.tensor([40, 0, 0]), 12)] * 9])
+    bands = [KeepDensePoints(min_points=5)([replace(organ, shells=each)])[0].surface for each in (ball, crowded)]
+    alone, beside = (band.sample(REGION.points_world()[:45], nearest=True) > 0 for band in bands)
+    assert alone.sum() > 1000 and (alone != beside).sum() < 0.01 * alone.sum()
+
+
 def test_density_drops_stray_ending_points(organ):
     shells = on_ball(CENTRE, 12)
     shells.radii_mm[:, 20, ::4] *= 1.6
