@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
-from pydicom import Dataset
-from pydicom.uid import CTImageStorage, generate_uid
+from pydicom import Dataset, dcmread
+from pydicom.uid import CTImageStorage, EnhancedCTImageStorage, generate_uid
 
 from monai_ebp.paths import SAMPLE_CT
 
@@ -55,5 +55,43 @@ def write_dicom():
             files.append(folder / f"S{number}I{shuffled}")
             header.save_as(files[-1], enforce_file_format=True)
         return files
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def write_enhanced(write_dicom, tmp_path_factory):
+    """`write_enhanced(path, hu, voxel_to_ras, ...)` stores one file, its slices reversed and of two slopes."""
+
+    def group(**sequences):
+        item = Dataset()
+        for name, tags in sequences.items():
+            setattr(item, name, [Dataset()])
+            getattr(item, name)[0].update(tags)
+        return item
+
+    def write(path, hu, affine, **tags):
+        slices = [dcmread(file) for file in reversed(write_dicom(tmp_path_factory.mktemp("classic"), hu, affine))]
+        header = slices[0]
+        header.PerFrameFunctionalGroupsSequence = [
+            group(
+                PlanePositionSequence={"ImagePositionPatient": each.pop(0x00200032).value},
+                PixelValueTransformationSequence={"RescaleSlope": 1 / (1 + index % 2), "RescaleIntercept": -1024},
+            )
+            for index, each in enumerate(slices)
+        ]
+        header.SharedFunctionalGroupsSequence = [
+            group(
+                PlaneOrientationSequence={"ImageOrientationPatient": header.ImageOrientationPatient},
+                PixelMeasuresSequence={"PixelSpacing": header.PixelSpacing, "SliceThickness": 1},
+            )
+        ]
+        del header.ImageOrientationPatient, header.PixelSpacing, header.RescaleSlope, header.RescaleIntercept
+        header.set_pixel_data(
+            np.stack([each.pixel_array * (1 + index % 2) for index, each in enumerate(slices)]), "MONOCHROME2", 16
+        )
+        header.update({"SOPClassUID": EnhancedCTImageStorage, **tags})
+        header.save_as(path, enforce_file_format=True)
+        return path
 
     return write

@@ -45,7 +45,7 @@ class Segmenter:
         with plain_errors():
             item = self.preprocessing({"case": case["case"], "image": case["image"]})
         seconds = perf_counter() - started
-        truth = {**case, "image": item["image"], "label": read_label(case["label"], like=item["image"])}
+        truth = {**case, "image": item["image"], "label": read_label(case["label"], item["image"], case.get("labels"))}
         boxes = AttachTrueBoxesd(self.organs)
         if prompt == "true box":
             item["image"] = boxes(truth)["image"]

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 import xxhash
 from monai.data import MetaTensor
+from monai.transforms import Transform
 
 from monai_ebp.data.images import from_library
 from monai_ebp.data.suffixes import PICTURE_SUFFIXES, VOLUME_SUFFIXES
@@ -55,7 +56,7 @@ def stamp(paths: Iterable[str | os.PathLike[str]]) -> str:
 def fingerprint(*values: Any) -> str:
     """A digest of what `values` mean: tensors, networks, transforms, settings and containers of them.
 
-    An object counts by its class and its attributes, except those that start with an underscore. A file counts by its
+    An object counts by its class and its attributes, but for private ones that could be a cache. A file counts by its
     content. Devices and random states do not count, nor do the case of a name and a list round a lone name.
     """
     total = xxhash.xxh3_128()
@@ -98,7 +99,15 @@ def _parts(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
         own = getattr(value, "__dict__", {})
         if isinstance(value, torch.nn.Module):
             own = {"weights": value.state_dict(), "settings": getattr(value, "settings", None)}
-        yield from _parts({key: each for key, each in own.items() if not key.startswith("_")}, within)
+        yield from _parts(
+            {key: each for key, each in own.items() if not key.startswith("_") or _is_setting(each)}, within
+        )
+
+
+def _is_setting(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(isinstance(each, list) or _is_setting(each) for each in value)
+    return isinstance(value, str | int | float | Path | Transform)
 
 
 def _array_parts(value: torch.Tensor | np.ndarray) -> Iterator[Any]:

@@ -19,7 +19,7 @@ from monai_ebp.data.nifti import encode_nifti, has_conflict
 from monai_ebp.data.stored import LPS_TO_RAS, StoredImage, itk_affine
 from monai_ebp.errors import InputError
 
-__all__ = ["ITK_SUFFIXES", "data_files", "itk_voxel_to_world", "open_itk_file", "text_header"]
+__all__ = ["ITK_SUFFIXES", "data_files", "itk_voxel_to_world", "open_itk_file", "text_header", "write_itk_file"]
 
 ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd")
 _ANATOMICAL_SPACE = re.compile(r"(ras|las|lps)t?|(right-anterior|left-anterior|left-posterior)-superior(-time)?")
@@ -86,6 +86,23 @@ def itk_voxel_to_world(image: MetaTensor) -> np.ndarray:
         path.write_bytes(encode_nifti(np.zeros((2, 2, 2), np.uint8), affine, image.meta, compress=False))
         reader = _reader(path, "NiftiImageIO")
     return LPS_TO_RAS @ itk_affine(reader.GetDirection(), reader.GetSpacing(), reader.GetOrigin())
+
+
+def write_itk_file(
+    image: MetaTensor, path: Path, compress: bool = True, fields: Mapping[str, str] | None = None
+) -> None:
+    """Write a (1, X, Y, Z) image as NRRD or MetaImage with further header `fields`, at `itk_voxel_to_world`."""
+    import SimpleITK
+
+    voxel_to_lps = LPS_TO_RAS @ itk_voxel_to_world(image)
+    spacing_mm = np.linalg.norm(voxel_to_lps[:3, :3], axis=0)
+    written = SimpleITK.GetImageFromArray(image.as_tensor()[0].cpu().numpy().T)
+    written.SetSpacing(spacing_mm.tolist())
+    written.SetDirection((voxel_to_lps[:3, :3] / spacing_mm).ravel().tolist())
+    written.SetOrigin(voxel_to_lps[:3, 3].tolist())
+    for key, text in (fields or {}).items():
+        written.SetMetaData(key, text)
+    SimpleITK.WriteImage(written, path, compress, compressionLevel=1)
 
 
 def _is_nrrd(path: Path) -> bool:

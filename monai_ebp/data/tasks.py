@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from monai_ebp.data.cases import Folders, as_paths, case_stem, find_images, name_cases
+from monai_ebp.data.cases import Folders, as_paths, find_images, name_cases
 from monai_ebp.data.dataset_json import organ_key, read_dataset_json
+from monai_ebp.data.suffixes import case_stem, visible_entries
 from monai_ebp.errors import InputError
 
 __all__ = ["held_out", "task_cases", "task_labels"]
@@ -81,7 +84,7 @@ def _root_cases(root: Path, test: bool, spelling: dict[str, str]) -> list[dict[s
     task = read_dataset_json(root)
     if test:
         entries = [entry for entry in task["test"] if "label" in entry]
-        if not entries and find_images(root / "labelsTs"):
+        if not entries and _labels_by_stem(root / "labelsTs"):
             entries = _pair_folders(root / "imagesTs", root / "labelsTs")
     else:
         entries = task["training"] or _pair_folders(root / "imagesTr", root / "labelsTr")
@@ -102,8 +105,19 @@ def _root_cases(root: Path, test: bool, spelling: dict[str, str]) -> list[dict[s
 
 def _pair_folders(images: Path, labels: Path) -> list[dict[str, Any]]:
     """An image without a label gets the path that its label should have, so that reading names the missing file."""
-    by_stem = {case_stem(label): label for label in find_images(labels)}
-    return [
-        {"image": str(image), "label": str(by_stem.get(case_stem(image), labels / f"{case_stem(image)}.nii.gz"))}
-        for image in find_images(images)
-    ]
+    by_stem, entries = _labels_by_stem(labels), []
+    for image in find_images(images):
+        top = image.relative_to(images).parts[:1]  # a patient's folder, which may hold its series further down
+        label = next(filter(None, map(by_stem.get, (case_stem(image), *top))), labels / f"{case_stem(image)}.nii.gz")
+        entries.append({"image": str(image), "label": str(label)})
+    return entries
+
+
+def _labels_by_stem(folder: Path) -> dict[str, Path]:
+    """Label files at any depth, and the folders that hold one case's masks. `a_seg.dcm` is also the label of `a`."""
+    entries = visible_entries(folder) if folder.is_dir() else []
+    folders = [path for path in entries if path.is_dir() and os.listdir(path)]
+    files = [path for path in entries if case_stem(path) != path.name and path.is_file()]
+    files = [*(path for within in folders for path in find_images(within) if path.is_file()), *files]
+    shortened = {re.sub(r"[._](seg|rtstruct)$", "", case_stem(path)): path for path in files}
+    return shortened | {path.name: path for path in folders} | {case_stem(path): path for path in files}

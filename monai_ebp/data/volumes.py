@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import psutil
 import torch
 from monai.data import MetaTensor
-from nibabel.affines import apply_affine
-from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
 from scipy import ndimage
 
 from monai_ebp.data.formats import open_volume
+from monai_ebp.data.labels.maps import gather_labels, on_grid
+from monai_ebp.data.labels.named import named_structures
+from monai_ebp.data.labels.structure import paint_structures
 from monai_ebp.data.sources import Source
 from monai_ebp.data.stored import LOWEST_HU, StoredImage
 from monai_ebp.errors import InputError
@@ -58,22 +58,27 @@ def check_ct(image: MetaTensor) -> None:
     _check_hu(name, image.as_tensor().detach()[(0,) * (image.ndim - 3)].permute(2, 1, 0))
 
 
-def read_label(source: Source, like: MetaTensor | None = None) -> MetaTensor:
-    """Read a label map as (1, X, Y, Z) uint8, on the grid of the image `like` if one is given.
+def read_label(source: Source, like: MetaTensor | None = None, values: Mapping[str, int] | None = None) -> MetaTensor:
+    """Read a label as a (1, X, Y, Z) uint8 map, on the grid of the image `like` if one is given.
+
+    Args:
+        source: a label map in any form that `read_ct` takes. Given `like`, also a label whose structures have names:
+            a DICOM SEG or RTSTRUCT, a `.seg.nrrd`, or a folder with a mask for each structure.
+        like: the image.
+        values: the value for each name to take from such a label. By default all keep the file's own numbers.
 
     Raises:
         InputError: the source is unreadable, holds anything but whole numbers from 0 to 255, or misses `like`.
     """
-    with open_volume(source) as stored:
-        values = np.empty(stored.shape[::-1], np.uint8)
-        for index, plane in enumerate(stored.slices):
-            with np.errstate(invalid="ignore"):
-                values[index] = plane if stored.whole else np.rint(plane)
-            if plane.dtype != np.uint8 and (wrong := ~(np.abs(values[index] - plane) < 0.05)).any():
-                raise InputError(f"{stored.name}: labels are whole numbers from 0 to 255, not {plane[wrong][0]:g}")
-    if like is None:
-        return _as_meta_tensor(values.T, stored)
-    return MetaTensor(torch.from_numpy(_on_grid(values.T, stored, like))[None], meta=dict(like.meta))
+    if like is not None and (structures := named_structures(source, like, values)) is not None:
+        labels = paint_structures(str(source), structures, like.shape[-3:], values)
+    else:
+        with open_volume(source) as stored:
+            labels = gather_labels(stored)
+        if like is None:
+            return _as_meta_tensor(labels, stored)
+        labels = on_grid(labels, stored, like)
+    return MetaTensor(torch.from_numpy(labels)[None], meta=dict(like.meta))
 
 
 def read_volume(source: Source) -> MetaTensor:
@@ -161,30 +166,3 @@ def _check_hu(name: str, values: torch.Tensor) -> None:
             f"{name}: is not in Hounsfield units (HU): tissue lies near -1000, as when the rescale intercept is "
             "applied twice; add 1024"
         )
-
-
-def _on_grid(values: np.ndarray, stored: StoredImage, like: MetaTensor) -> np.ndarray:
-    shape = tuple(like.shape[-3:])
-    label_to_image = np.linalg.solve(like.affine.numpy(), stored.voxel_to_world)
-    turn = io_orientation(label_to_image)
-    turned = apply_orientation(values, turn)
-    turned_to_image = label_to_image @ inv_ornt_aff(turn, values.shape)
-    corners = np.array(list(itertools.product(*[(0, length - 1) for length in turned.shape])))
-    landed = apply_affine(turned_to_image, corners)
-    if turned.shape == shape and np.abs(landed - corners).max() < 0.5:
-        return np.asfortranarray(turned)
-
-    image_name = like.meta.get("filename_or_obj", "")
-    apart = (landed.max(axis=0) < -0.5).any() or (landed.min(axis=0) > np.array(shape) - 0.5).any()
-    if apart:
-        raise InputError(f"{stored.name}: does not overlap its image {image_name}")
-    if shape in (turned.shape, values.shape):
-        raise InputError(
-            f"{stored.name}: has the shape of its image {image_name} but does not overlap it voxel for voxel; "
-            "one of the two headers is wrong"
-        )
-    image_to_label = np.linalg.inv(label_to_image)
-    resampled = ndimage.affine_transform(values, image_to_label, output_shape=shape, order=0, mode="grid-constant")
-    if np.count_nonzero(resampled) < 0.5 * np.count_nonzero(values) * abs(np.linalg.det(label_to_image)):
-        raise InputError(f"{stored.name}: most of what it labels does not overlap its image {image_name}")
-    return np.asfortranarray(resampled)

@@ -40,7 +40,7 @@ class CaseWriter:
     """Writes ``<case>_<ending>`` for each entry of `files`, and keeps ``results.csv`` and ``index.html``.
 
     A case that is done with the same content, weights and settings is skipped, unless it has a ``"label"`` to be
-    scored against. The settings are the public attributes of the data set's transform, the inferer, the
+    scored against. The settings are the attributes of the data set's transform, the inferer, the
     post-processing and the handlers before this one. A result that would lose anything gets a new name, which
     becomes the item's ``"case"``. The report of a CT gains ``mean_hu`` and ``std_hu``, even with no `output_dir`.
 
@@ -202,7 +202,7 @@ def _scan(item: Case) -> MetaTensor | None:
 
 def _segments(report: Mapping[str, Any]) -> list[Segment]:
     found = {name: entry["label"] for name, entry in report["structures"].items() if entry["found"]}
-    return [Segment(name, value, label_colour(value)) for name, value in found.items()]
+    return [Segment(name, value, label_colour(value), report.get("changed", False)) for name, value in found.items()]
 
 
 def _show(name: str, report: Mapping[str, Any]) -> Listed:

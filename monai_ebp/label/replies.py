@@ -8,12 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK
 import torch
 from monai.data import MetaTensor
 
-from monai_ebp.data.itk_files import itk_voxel_to_world
-from monai_ebp.data.stored import LPS_TO_RAS
+from monai_ebp.data.itk_files import write_itk_file
 from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
 
@@ -37,7 +35,7 @@ def make_reply(item: Mapping[str, Any], request: Mapping[str, Any]) -> tuple[str
     if extension.startswith(".nii"):
         write_files({path: mask})
     else:
-        SimpleITK.WriteImage(_itk_image(mask), path, bool(request.get("result_compress", True)), compressionLevel=1)
+        write_itk_file(mask, path, bool(request.get("result_compress", True)))
     renumbered = {name: {**entry, "label": numbers[name]} for name, entry in structures.items()}
     return str(path), {**item["result"], "structures": renumbered, "label_names": numbers}
 
@@ -55,13 +53,3 @@ def _renumber(mask: MetaTensor, values: Sequence[int], dtype: str) -> MetaTensor
         if number != value:
             voxels = voxels - (voxels == value) * np.uint8(value - number)
     return MetaTensor(torch.from_numpy(voxels.astype(dtype, copy=False)), meta=mask.meta)
-
-
-def _itk_image(mask: MetaTensor) -> SimpleITK.Image:
-    voxel_to_lps = LPS_TO_RAS @ itk_voxel_to_world(mask)
-    spacing_mm = np.linalg.norm(voxel_to_lps[:3, :3], axis=0)
-    image = SimpleITK.GetImageFromArray(mask.as_tensor()[0].numpy().T)
-    image.SetSpacing(spacing_mm.tolist())
-    image.SetDirection((voxel_to_lps[:3, :3] / spacing_mm).ravel().tolist())
-    image.SetOrigin(voxel_to_lps[:3, 3].tolist())
-    return image

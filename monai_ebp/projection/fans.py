@@ -9,17 +9,16 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-from monai_ebp.projection.siddon import clip_to_slab, enter_axis, flatten_volume, run_in_threads
+from monai_ebp.projection.siddon import clip_to_slab, compiled, enter_axis, flatten_volume, run_in_threads
 
 __all__ = ["mean_along_fans", "upright_axis"]
 
 _COLUMNS = 64  # paths summed side by side, so that they share cache lines
-_compiled = numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+_compiled = functools.partial(compiled, error_model="numpy")
 
 
 @_compiled

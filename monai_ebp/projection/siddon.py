@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,10 +15,19 @@ import torch
 from numba.extending import register_jitable
 from torch import Tensor
 
-__all__ = ["clip_to_slab", "enter_axis", "flatten_volume", "mean_along_rays", "run_in_threads"]
+__all__ = ["clip_to_slab", "compiled", "enter_axis", "flatten_volume", "mean_along_rays", "run_in_threads"]
 
 _RAYS_PER_TASK = 8192
 _RAYS_PER_CUDA_BLOCK = 128
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile for the CPU on first use. The code is kept on disk if numba has a folder that it can write to."""
+    options = {"nogil": True, "fastmath": {"contract", "nnan", "nsz"}, **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # a read-only install, and no writable home
+        return numba.njit(**options)(function)
 
 
 @register_jitable
@@ -72,7 +82,7 @@ def _walk(flat: Any, shape: Any, strides: Any, floor: float, rays: Any, ray: int
         now, next_z, offset = stop, next_z + per_z, offset + step_z
 
 
-@numba.njit(cache=True, nogil=True, fastmath={"contract", "nnan", "nsz"})
+@compiled
 def _walk_on_cpu(flat: Any, shape: Any, strides: Any, floor: float, rays: Any, means: Any, first: int) -> None:
     for ray in range(first, min(first + _RAYS_PER_TASK, len(means))):
         means[ray] = _walk(flat, shape, strides, floor, rays, ray)
@@ -101,6 +111,20 @@ def _walk_on_cuda(flat: Tensor, shape: Any, strides: Any, floor: float, rays: Te
         _cuda_kernel()[blocks, _RAYS_PER_CUDA_BLOCK, stream](voxels, shape, strides, floor, lines, out)
 
 
+@functools.cache
+def _cuda_works(device: torch.device) -> bool:
+    """Whether numba can compile and run the kernel there. Without `numba-cuda` and its toolkit, it cannot."""
+    rays = torch.tensor([[-0.5, 0, 0, 0.5, 0, 0]], dtype=torch.float64, device=device)
+    means = torch.zeros(1, device=device)
+    try:
+        _walk_on_cuda(torch.ones(1, device=device), (1, 1, 1), (1, 1, 1), 0.0, rays, means)
+    except Exception as error:  # numba has a kind of error for each missing part
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        warnings.warn(f"rendering on the CPU, as numba cannot use {device} ({cause}); install numba-cuda", stacklevel=1)
+        return False
+    return True
+
+
 def run_in_threads(task: Callable[[int], None], firsts: range) -> None:
     """Run a compiled loop on torch's number of threads. Unlike numba's own pool, this survives a loader's fork."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -125,6 +149,8 @@ def mean_along_rays(volume: Tensor, rays_voxel: Tensor, floor: float = 0.0) -> T
     Returns:
         (...) float32. Times a segment's length, it is the line integral.
     """
+    if volume.is_cuda and not _cuda_works(volume.device):
+        return mean_along_rays(volume.cpu(), rays_voxel.cpu(), floor).to(volume.device)
     flat, strides = flatten_volume(volume)
     rays = rays_voxel.reshape(-1, 6).double().contiguous()
     means = torch.empty(len(rays), dtype=torch.float32, device=flat.device)

@@ -30,7 +30,10 @@ class LoadCT(Transform):
 
 
 class LoadCTd(MapTransform):
-    """Dictionary twin of `LoadCT`. If the item has `label_key`, that label is read onto the first image's grid."""
+    """Dictionary twin of `LoadCT`. If the item has `label_key`, that label is read onto the first image's grid.
+
+    A label whose structures have names takes its values from the item's ``"labels"``. See `read_label`.
+    """
 
     def __init__(
         self, keys: KeysCollection = "image", label_key: str | None = "label", series: str | int | None = None
@@ -44,5 +47,5 @@ class LoadCTd(MapTransform):
         for key in self.key_iterator(item):
             item[key] = self.load(item[key])
         if item.get(self.label_key) is not None:
-            item[self.label_key] = read_label(item[self.label_key], like=item[self.keys[0]])
+            item[self.label_key] = read_label(item[self.label_key], item[self.keys[0]], item.get("labels"))
         return item

@@ -102,31 +102,8 @@ def test_scouts_reports_copies_and_litter_are_passed_over(tmp_path, write_dicom)
     assert_scan(read_ct(tmp_path))
 
 
-def test_enhanced_multi_frame_ct(tmp_path, write_dicom):
-    def group(**sequences):
-        item = Dataset()
-        for name, tags in sequences.items():
-            setattr(item, name, [Dataset()])
-            getattr(item, name)[0].update(tags)
-        return item
-
-    slices = [pydicom.dcmread(path) for path in reversed(write_dicom(tmp_path / "classic", HU, AFFINE))]
-    header = slices[0]
-    header.PerFrameFunctionalGroupsSequence = [
-        group(PlanePositionSequence={"ImagePositionPatient": each.pop(0x00200032).value}) for each in slices
-    ]
-    header.SharedFunctionalGroupsSequence = [
-        group(
-            PlaneOrientationSequence={"ImageOrientationPatient": header.ImageOrientationPatient},
-            PixelMeasuresSequence={"PixelSpacing": header.PixelSpacing},
-            PixelValueTransformationSequence={"RescaleSlope": 1, "RescaleIntercept": -1024},
-        )
-    ]
-    del header.ImageOrientationPatient, header.PixelSpacing, header.RescaleSlope, header.RescaleIntercept
-    header.set_pixel_data(np.stack([each.pixel_array for each in slices]), "MONOCHROME2", 16)
-    header.SOPClassUID = uid.EnhancedCTImageStorage
-    header.save_as(tmp_path / "enhanced.dcm", enforce_file_format=True)
-    assert_scan(read_ct(tmp_path / "enhanced.dcm"))
+def test_enhanced_multi_frame_ct(tmp_path, write_enhanced):
+    assert_scan(read_ct(write_enhanced(tmp_path / "enhanced.dcm", HU, AFFINE)))
 
 
 def test_several_series_need_a_choice(tmp_path, write_dicom):

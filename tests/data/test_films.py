@@ -1,3 +1,6 @@
+import shutil
+
+import imagecodecs
 import nibabel
 import numpy as np
 import pytest
@@ -6,8 +9,10 @@ import torch
 from monai.data import MetaTensor
 from monai.transforms import LoadImage
 from PIL import Image, ImageOps
+from pydicom import dcmread
 from pydicom.dataset import Dataset, FileMetaDataset
-from pydicom.uid import ComputedRadiographyImageStorage, ExplicitVRLittleEndian, generate_uid
+from pydicom.encaps import encapsulate
+from pydicom.uid import ComputedRadiographyImageStorage, ExplicitVRLittleEndian, HTJ2KLossless, generate_uid
 
 from monai_ebp.data.films import film_cases, read_film, read_film_mask
 from monai_ebp.errors import InputError
@@ -61,6 +66,19 @@ def dicom(pixels=WORDS, compressor=None, **tags):
     return write
 
 
+def htj2k(folder):
+    header = dcmread(dicom()(folder))
+    header.PixelData = encapsulate([imagecodecs.htj2k_encode(WORDS, reversible=True)])
+    header.file_meta.TransferSyntaxUID = HTJ2KLossless
+    header.save_as(folder / "IM1")
+    return folder / "IM1"
+
+
+def zipped(folder):
+    (folder / "cd").mkdir()
+    return shutil.make_archive(folder / "a", "zip", dicom()(folder / "cd").parent)
+
+
 def raw(content, name):
     def write(folder):
         (folder / name).write_bytes(content)
@@ -101,6 +119,10 @@ SAME_FILM = {
     "oblong pixels": dicom(WORDS.repeat(2, axis=0), ImagerPixelSpacing=[1, 2]),
     "JPEG 2000": dicom(compressor="JPEG2000"),
     "lossless JPEG": dicom(compressor="JPEG"),
+    "HTJ2K": htj2k,
+    "zipped": zipped,
+    "SimpleITK image": lambda folder: SimpleITK.GetImageFromArray(np.stack([BYTES] * 3, -1), isVector=True),
+    "nibabel image": lambda folder: nibabel.Nifti1Image(WORDS.T, np.eye(4)),
     "tensor": lambda folder: MetaTensor(GREY.T[None]),
     "LoadImage of RGB": lambda folder: LoadImage()(picture(Image.fromarray(BYTES).convert("RGB"))(folder)),
 }

@@ -2,6 +2,7 @@ import gzip
 import itertools
 import tracemalloc
 
+import itk
 import nibabel as nib
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from monai.transforms import LoadImage
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
+from monai_ebp.data.itk_files import write_itk_file
 from monai_ebp.data.volumes import check_ct, empty_label, read_ct, read_label
 from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
@@ -219,6 +221,8 @@ def text(path, content):
 
 HUGE = "30000 30000 30000"
 NRRD = "NRRD0004\ntype: int8\ndimension: 3\nsizes: {}\nencoding: raw\n\n"
+SCANNER_SPACE = "2 2 2\nspace: scanner-xyz\nspace directions: (1,0,0) (0,1,0) (0,0,1)"
+MHA = "NDims = 3\nDimSize = 2 2 2\nElementType = MET_CHAR\nElementDataFile = LOCAL\n"
 REFUSED = [
     ("No such file", lambda folder: folder / "a.nii"),
     ("empty file", lambda folder: text(folder / "a.nii.gz", "")),
@@ -235,6 +239,8 @@ REFUSED = [
     ("complex", lambda folder: save(folder / "a.nii", HU * 1j)),
     ("neither qform nor sform", lambda folder: save(folder / "a.nii", affine=None)),
     ("names no space", lambda folder: text(folder / "a.nrrd", NRRD.format("2 2 2") + "12345678")),
+    ("not anatomical", lambda folder: text(folder / "a.nrrd", NRRD.format(SCANNER_SPACE) + "12345678")),
+    ("no TransformMatrix", lambda folder: text(folder / "a.mha", MHA + "12345678")),
     ("degenerate", lambda folder: patch_header(save(folder / "a.nii"), srow_z=0)),
     ("damaged NIfTI header", lambda folder: patch_header(save(folder / "a.nii"), datatype=77)),
     ("spatial unit", lambda folder: save(folder / "a.nii", xyzt_units=1)),
@@ -338,3 +344,22 @@ def test_the_intercept_applied_twice_and_a_tenfold_voxel_size_are_refused(tmp_pa
     for check in (check_ct, read_ct):
         with pytest.raises(InputError, match=r"field of view .* over the limit of 1,200 x 1,200 x 2,600 mm"):
             check(ct)
+
+
+def test_images_of_itk_simpleitk_and_nibabel(tmp_path):
+    affine = nib.affines.from_matvec(Rotation.from_rotvec([0.3, 0.5, -1]).as_matrix()) @ AFFINE
+    path = save(tmp_path / "a.nii", affine=affine, endianness=">")
+    for image in (itk.imread(path, itk.SS), SimpleITK.ReadImage(path), nib.load(path), nib.Nifti1Image(HU, affine)):
+        assert_scan(read_ct(image), affine=affine)
+    with pytest.raises(InputError, match="neither qform nor sform"):
+        read_ct(nib.Nifti1Image(HU, None))
+
+
+@pytest.mark.parametrize("sform_code", [1, 2])
+def test_a_nrrd_lies_where_itk_puts_the_nifti_it_came_from(tmp_path, sform_code):
+    image = nib.Nifti1Image(HU, None)
+    image.set_qform(nib.affines.from_matvec(np.diag([0.75, 1.25, 2.5]), [5, 6, 7]), code=1)
+    image.set_sform(AFFINE, code=sform_code)
+    image.to_filename(tmp_path / "a.nii")
+    write_itk_file(empty_label(read_ct(tmp_path / "a.nii")), tmp_path / "b.nrrd")
+    assert SimpleITK.ReadImage(tmp_path / "b.nrrd").IsSameImageGeometryAs(SimpleITK.ReadImage(tmp_path / "a.nii"))

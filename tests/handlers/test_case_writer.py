@@ -11,9 +11,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import nibabel as nib
+import nrrd
 import numpy as np
 import pytest
 import torch
+import trimesh
 from monai.data import Dataset
 from PIL import Image
 
@@ -306,3 +308,28 @@ def test_results_get_ordinary_permissions(scans, out):
 def test_images_in_memory_are_told_apart_by_their_voxels(out):
     images = [nib.Nifti1Image(hu(length), AFFINE) for length in (3, 4, 3)]
     assert [engine(image, out).run_one()["case"] for image in images] == ["scan", "scan_2", "scan"]
+
+
+def test_exports_follow_a_changed_mask_and_a_changed_export_is_kept(scans, out):
+    run(scans, out)
+    correct(out / "a_seg.nii.gz")
+    assert run(scans, out, formats=["seg.nrrd", "stl"]) == 0
+    values, header = nrrd.read(str(out / "a_seg.nrrd"))
+    assert (values == 1).sum() == 6
+    assert trimesh.load_mesh(out / "a_spleen.stl").volume == pytest.approx(6000, rel=0.01)
+
+    values[1] = 0
+    nrrd.write(str(out / "a_seg.nrrd"), values * 3, {**header, "Segment0_LabelValue": 3, "Segment1_LabelValue": 6})
+    edited = (out / "a_seg.nrrd").read_bytes()
+    assert run(scans, out, formats=["seg.nrrd", "stl"]) == 0
+    assert volumes(out) == {"a": 4}
+    assert trimesh.load_mesh(out / "a_spleen.stl").volume == pytest.approx(4000, rel=0.01)
+    assert (out / "a_seg.nrrd").read_bytes() == edited
+
+
+def test_only_the_dicom_formats_name_the_patient_and_results_are_no_inputs(tmp_path, write_dicom, capsys):
+    write_dicom(tmp_path / "ct", hu(), AFFINE)
+    assert [run(tmp_path, tmp_path, formats="dicom-seg,rtstruct,seg.nrrd,stl") for _ in range(2)] == [1, 0]
+    assert capsys.readouterr().out.endswith("0 done, 1 skipped, 0 passed over, 0 failed\n")
+    named = {path.name for path in tmp_path.iterdir() if path.is_file() and b"secret" in path.read_bytes().lower()}
+    assert named == {"ct_seg.dcm", "ct_rtstruct.dcm"}

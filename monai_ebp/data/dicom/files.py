@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from monai_ebp.data.dicom.jpeg import fits_lossless_jpeg
 from monai_ebp.data.suffixes import DICOM_SUFFIXES
 from monai_ebp.errors import InputError
 
@@ -101,7 +102,9 @@ def _frames(encapsulated: bytes, count: int) -> Iterator[bytes]:
 def _decode(decoder: str, frame: bytes) -> np.ndarray:
     import imagecodecs
 
-    if decoder == "jpeg8_decode" and b"\xff\xd9" not in frame[-16:]:  # libjpeg would fill in the rest
+    if decoder in ("jpeg8_decode", "jpegls_decode") and b"\xff\xd9" not in frame.rstrip(b"\0")[-16:]:
         raise EOFError("the frame has no end marker")
     values: np.ndarray = getattr(imagecodecs, decoder)(frame)
+    if decoder == "jpeg8_decode" and not fits_lossless_jpeg(frame, values):  # libjpeg makes up what is missing
+        raise EOFError("the frame is damaged")
     return values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from importlib.metadata import version
 from typing import Any
 
 from monai.data import MetaTensor
@@ -26,6 +27,8 @@ def choose_formats(formats: str | Sequence[str] | None) -> list[str]:
     for name in names:
         if name not in FORMATS:
             raise InputError(f"unknown format {name!r}; choose from: {', '.join(FORMATS)}")
+    if "dicom-seg" in names and version("pydicom").startswith("2."):  # as in MONAI Label's environment
+        raise InputError("dicom-seg needs pydicom 3 and highdicom 0.23 or later; use rtstruct, or another environment")
     return [name for name in FORMATS if name in names]
 
 

@@ -62,7 +62,7 @@ class ResultsFolder:
     def earlier(self, origin: Origin) -> list[Result]:
         """The results of the same path, then those of the same name and content from a folder that has moved."""
         rows = self.index.execute(
-            "SELECT name, place FROM results WHERE place IN (?, ?) AND report = ? UNION "
+            "SELECT name, place FROM results INDEXED BY by_place WHERE place IN (?, ?) AND report = ? UNION "
             "SELECT name, place FROM results INDEXED BY by_content WHERE content = ? AND stem = ? AND report = ?",
             *(origin.place, origin.place[:16], self.report, origin.content, origin.stem, self.report),
         )
@@ -137,7 +137,7 @@ class ResultsFolder:
             name = next((result.name for result in self.earlier(origin)), None) or self._free_name(origin, ())
             self.index.execute(
                 "INSERT INTO failures VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                *(origin.place, os.fsencode(name), os.fsencode(folded(name)), origin.stem, origin.bytes_digest()),
+                *(origin.place, os.fsencode(name), os.fsencode(folded(name)), origin.stem, origin.bytes_digest),
                 *(origin.settings, within, message.encode(errors="backslashreplace")),
             )
 
@@ -207,7 +207,8 @@ class ResultsFolder:
     def _free_name(self, origin: Origin, endings: Iterable[str]) -> str:
         def is_free(name: str) -> bool:
             others = self.index.execute(
-                "SELECT 1 FROM results WHERE folded = ?1 AND (report = ?2 OR substr(place, 1, 16) IS NOT ?3) "
+                "SELECT 1 FROM results INDEXED BY by_folded "
+                "WHERE folded = ?1 AND (report = ?2 OR substr(place, 1, 16) IS NOT ?3) "
                 "UNION SELECT 1 FROM failures WHERE folded = ?1",
                 *(os.fsencode(folded(name)), self.report, origin.place[:16]),
             )
@@ -220,7 +221,7 @@ class ResultsFolder:
     def _clear_failures(self, origin: Origin) -> None:
         query = "SELECT place, bytes FROM failures WHERE place = ? OR stem = ?"
         for place, content in self.index.execute(query, origin.place, origin.stem):
-            if place == origin.place or (place not in self.places and content == origin.bytes_digest()):
+            if place == origin.place or (place not in self.places and content == origin.bytes_digest):
                 self.index.execute("DELETE FROM failures WHERE place = ?", place)
 
     def _stamp(self, name: str) -> str:

@@ -53,6 +53,7 @@ class Origin:
         files = source_files(self.source)
         return digest(ascii((stamp(files), getattr(self.source, "key", ""), self.settings)).encode()) if files else ""
 
+    @cached_property
     def bytes_digest(self) -> str:
         """Knows a file again that cannot be loaded."""
         try:

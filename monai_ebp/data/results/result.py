@@ -76,7 +76,12 @@ class Result:
 
     def read_mask(self, like: MetaTensor | None = None) -> MetaTensor:
         """The mask as it is now, on the grid of the scan `like` if one is given."""
-        return read_label(self.changed_mask or self.path(MASK), like)
+        if self.changed_mask != self.path(SLICER_MASK):
+            return read_label(self.path(MASK), like)
+        grid = read_label(self.path(MASK)) if like is None else like
+        return read_label(
+            self.path(SLICER_MASK), grid, {name: each["label"] for name, each in self.report["structures"].items()}
+        )
 
     def measure(self, mask: MetaTensor, scan: MetaTensor | None) -> None:
         """Put the figures of the changed `mask` in `report`, beside the model's own."""

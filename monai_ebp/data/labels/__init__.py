@@ -1,0 +1,1 @@
+"""Labels that name their structures, where a label map only numbers them."""
