@@ -73,7 +73,8 @@ def _parts(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
         value = value[0]
     if isinstance(value, os.PathLike) or (isinstance(value, str) and value.lower().endswith(_FILE_SUFFIXES)):
         path = Path(value).expanduser()
-        yield file_digest(path) if path.is_file() else stamp(sorted(path.glob("*"))) if path.is_dir() else str(path)
+        readable = os.path.isfile(path) and os.access(path, os.R_OK)
+        yield file_digest(path) if readable else stamp([path, *sorted(path.glob("*"))])
     elif isinstance(value, str):
         yield value.casefold().replace("_", " ")
     elif isinstance(value, int | float | np.number):

@@ -31,7 +31,7 @@ class CasePrinter:
 
     def __init__(self, output_dir: str | PathLike[str] | None, picture: str = "preview.png") -> None:
         self.output_dir, self.picture = output_dir, picture
-        self._outcomes: list[str] = []
+        self._outcomes: dict[int, str] = {}
 
     def attach(self, engine: CaseEvaluator) -> None:
         """Follow the cases of `engine`."""
@@ -42,7 +42,7 @@ class CasePrinter:
         engine.add_event_handler(Events.COMPLETED, self._sum_up)
 
     def _show(self, engine: CaseEvaluator, outcome: str) -> None:
-        self._outcomes.append(outcome)
+        self._outcomes[engine.state.iteration] = outcome  # a later handler may yet fail a case that was done
         item, alone = engine.state.output or engine.state.batch, len(engine.dataset) == 1
         if engine.for_caller or "label" in item or (alone and outcome == "failed"):
             return
@@ -61,7 +61,7 @@ class CasePrinter:
         say("\n".join([heading, *(f"  {name:<{width}} {text}" for name, text in lines)]))
 
     def _sum_up(self, engine: CaseEvaluator) -> None:
-        counts = Counter(gather(self._outcomes))
+        counts = Counter(gather(list(self._outcomes.values())))
         passed_over = getattr(engine.dataset.data, "passed_over", [])
         if engine.for_caller or (counts["failed"] == len(engine.dataset) == 1 and not passed_over):
             return

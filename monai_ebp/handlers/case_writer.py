@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -81,7 +82,6 @@ class CaseWriter:
         engine.add_event_handler(IterationEvents.MODEL_COMPLETED, self._save)
         engine.add_event_handler(CaseEvents.CASE_FAILED, lambda: self._folder.fail(self._origin, engine.last_failure))
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._publish_if_due)
-        engine.add_event_handler(CaseEvents.RUN_ENDED, self._close)
 
     def _open(self, engine: CaseEvaluator) -> None:
         places = {case.get("input_id") or place_id(case["image"]) for case in engine.dataset.data}
@@ -90,6 +90,8 @@ class CaseWriter:
         with self._folder.index.locked():
             self._folder.refresh()
             self._folder.forget_failures(getattr(engine.dataset.data, "searched", ()), self._settings)
+        if not engine.has_event_handler(self._close):
+            engine.add_event_handler(CaseEvents.RUN_ENDED, self._close)
 
     def _skip_unread(self, engine: CaseEvaluator) -> None:
         origin = self._origin = Origin.of(engine.state.batch, self._weights, self._settings)
@@ -176,7 +178,9 @@ class CaseWriter:
 
     def _publish_if_due(self) -> None:
         if time.monotonic() > self._due:
-            self._publish()
+            self._due = time.monotonic() + _TABLE_SECONDS
+            with suppress(InputError):  # on Windows a spreadsheet locks the table; only the last try must succeed
+                self._publish()
 
     def _publish(self) -> None:
         started = time.monotonic()

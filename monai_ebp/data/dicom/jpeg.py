@@ -15,7 +15,8 @@ def fits_lossless_jpeg(frame: bytes, pixels: np.ndarray) -> bool:
 
     Only the usual kind is checked: grey, each pixel predicted from the one before, and no restarts (ITU T.81, H.1).
     """
-    segments, at = {}, 2
+    segments: dict[int, bytes] = {}
+    at = 2
     while _SCAN not in segments:
         at = frame.index(b"\xff", at) + 1
         if frame[at] != 0xFF:

@@ -95,7 +95,8 @@ def encode_rtstruct(mask: MetaTensor, segments: Sequence[Segment], frames: Seque
 
 def _item(**tags: Any) -> Dataset:
     item = Dataset()
-    item.update(tags)
+    for keyword, value in tags.items():
+        setattr(item, keyword, value)
     return item
 
 

@@ -19,6 +19,7 @@ from monai_ebp.errors import InputError
 __all__ = ["MASK", "REPORT", "SLICER_MASK", "Result"]
 
 MASK, REPORT, SLICER_MASK = "seg.nii.gz", "report.json", "seg.nrrd"
+_FIGURES = {"label", "found", "volume_ml"}
 
 
 @dataclass
@@ -39,9 +40,12 @@ class Result:
         """The result whose report has that `ending`; None if there is no such report of ours."""
         try:
             report = json.loads((folder / f"{name}_{ending}").read_bytes())
-        except (OSError, ValueError):
+            ours = "format_version" in report and all(
+                each.keys() >= _FIGURES for each in report.get("structures", {}).values()
+            )
+        except (OSError, ValueError, TypeError, AttributeError):
             return None
-        return cls(folder, name, report) if isinstance(report, dict) and "format_version" in report else None
+        return cls(folder, name, report) if ours else None
 
     @property
     def provenance(self) -> Mapping[str, Any]:
