@@ -1,6 +1,7 @@
 """Letting a package offer its modules' public names without importing them all."""
 
 import ast
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module, resources
@@ -28,11 +29,14 @@ def lazy_names(package: str) -> Callable[[str], Any]:
 
 @cache
 def _homes(package: str) -> dict[str, str]:
-    """The module of each public name."""
-    homes: dict[str, str] = {}
-    for file in resources.files(package).iterdir():
-        if file.name.endswith(".py") and not file.name.startswith(("_", ".")):
-            for node in ast.parse(file.read_bytes()).body:
-                if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__":
-                    homes |= dict.fromkeys(ast.literal_eval(node.value), f"{package}.{file.name.removesuffix('.py')}")
-    return homes
+    """The module of each public name. One that is also a module's own name is left out, since it means the module."""
+    files = [file for file in resources.files(package).iterdir() if re.fullmatch(r"[a-z]\w*\.py", file.name)]
+    modules = {file.name.removesuffix(".py"): ast.parse(file.read_bytes()) for file in files}
+    return {
+        name: f"{package}.{module}"
+        for module, tree in modules.items()
+        for node in tree.body
+        if isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "__all__"
+        for name in ast.literal_eval(node.value)
+        if name not in modules
+    }

@@ -13,7 +13,7 @@ from monai.transforms import MapTransform
 from monai_ebp import transforms
 
 PACKAGES = ["data", "visualize", "losses", "networks", "inferers", "metrics", "transforms", "engines", "handlers"]
-WITHOUT_KEYS = {"AttachPromptsd", "AttachTrueBoxesd", "MakeLabelMapd", "PrepareTrainingCased"}
+WITHOUT_KEYS = {"AttachPromptsd", "AttachTrueBoxesd", "MakeLabelMapd"}
 
 
 def modules(package):
@@ -29,6 +29,7 @@ def test_a_package_offers_each_public_name_of_its_modules(package):
     parts = [
         (name, getattr(module, name)) for module in map(import_module, modules(package)) for name in module.__all__
     ]
+    parts = [(name, part) for name, part in parts if f"{package.__name__}.{name}" not in modules(package)]
     assert package.__all__ == sorted({name for name, _ in parts})
     assert [name for name, part in parts if getattr(package, name) is not part] == []
     assert not hasattr(package, "Missing")

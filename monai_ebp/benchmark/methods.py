@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
-from monai.data import Dataset
 
 from monai_ebp.benchmark.segmenter import Segmenter
 from monai_ebp.data.dataset_json import organ_key
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.engines.overrides import check_overrides
+from monai_ebp.errors import InputError
 from monai_ebp.paths import BUNDLES
 
 __all__ = ["METHODS", "Method"]
@@ -45,6 +45,8 @@ class Method:
         """Return the method with more ``"training"`` and ``"inference"`` overrides, which are checked at once."""
         training = {**self.training, **overrides.get("training", {})}
         inference = {**self.inference, **overrides.get("inference", {})}
+        if self.shipped and (training or inference.keys() & {"checkpoint", "weights"}):
+            raise InputError(f"{self.title}: takes neither training settings nor other weights")
         check_overrides(self._files("train.json"), training)
         check_overrides(self._files("inference.json"), inference)
         return replace(self, training=training, inference=inference)
@@ -62,7 +64,7 @@ class Method:
         own = {**self.inference, "device": device, **({} if self.shipped else {"checkpoint": folder / "model.pt"})}
         (network,) = _resolve(files, own, "network_def")
         known = {name: value for name, value in network.organs.items() if organ_key(name) in map(organ_key, organs)}
-        own |= {"network_def": network, "organs": tuple(known), "output_dir": None, "dataset": Dataset([{}])}
+        own |= {"network_def": network, "organs": tuple(known), "dataset#data": (), "handlers": []}
         preprocessing, evaluator = _resolve(self._files("inference.json"), own, "preprocessing", "evaluator")
         return Segmenter(known, preprocessing, evaluator, *_resolve(files, own, "scoring"))
 

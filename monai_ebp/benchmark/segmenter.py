@@ -24,7 +24,7 @@ class Segmenter:
     Args:
         organs: what it looks for, with their values in its masks.
         preprocessing: reads a scan.
-        evaluator: over a data set of one item, with no transform.
+        evaluator: infers and post-processes it.
         scoring: adds an item's ``"scores"``.
     """
 
@@ -43,7 +43,7 @@ class Segmenter:
         """
         started = perf_counter()
         with plain_errors():
-            item = self.preprocessing({"case": case["case"], "image": case["image"]})
+            item = self.preprocessing({"image": case["image"]})
         seconds = perf_counter() - started
         truth = {**case, "image": item["image"], "label": read_label(case["label"], item["image"], case.get("labels"))}
         boxes = AttachTrueBoxesd(self.organs)
@@ -51,15 +51,9 @@ class Segmenter:
             item["image"] = boxes(truth)["image"]
         started = perf_counter()
         if prompt == "found box" and finder is not None:
-            item["image"] = boxes({**item, "label": finder._segment(item)["pred"]})["image"]
-        item = self._segment(item)
+            item["image"] = boxes({**item, "label": finder.evaluator.process(item)["pred"]})["image"]
+        item = self.evaluator.process(item)
         seconds += perf_counter() - started
         if prompt == "found box":
             del item["result"]  # it leaves out an organ for which no box was found, and that is a miss
         return [{**row, "seconds": round(seconds, 3)} for row in self.scoring(truth | item)["scores"]]
-
-    def _segment(self, item: Item) -> Item:
-        self.evaluator.dataset.data = [item]
-        self.evaluator.run()
-        output: Item = self.evaluator.state.output
-        return output

@@ -8,5 +8,6 @@ if TYPE_CHECKING:
     from monai_ebp.visualize.colours import *
     from monai_ebp.visualize.film_preview import *
     from monai_ebp.visualize.organ_preview import *
+    from monai_ebp.visualize.results_page import *
 else:
     __getattr__ = lazy_names(__name__)

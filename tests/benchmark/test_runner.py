@@ -152,6 +152,7 @@ def test_download_goes_through_decathlon_dataset_once(task, tmp_path, monkeypatc
         (["--set", "vnet", "training", "learning_rat", 1], "did you mean learning_rate"),
         (["--set", "vnet", "training", "minutes", 99], "the same for every method"),
         (["--set", "vnet", "train", "epochs", 1], "not for 'train'"),
+        (["--methods", "shipped", "--set", "shipped", "inference", "checkpoint", "a.pt"], "nor other weights"),
         (["--set", "unet", "training", "epochs", 1], "unknown method"),
     ],
 )
