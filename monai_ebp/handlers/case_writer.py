@@ -73,9 +73,8 @@ class CaseWriter:
         if self.output_dir is None:
             return
         before = engine.handlers[: engine.handlers.index(self)] if self in engine.handlers else []
-        self._settings = fingerprint(
-            package_version(), engine.dataset.transform, engine.inferer, engine.postprocessing, before
-        )
+        steps = (engine.dataset.transform, engine.inferer, engine.forward_handlers, engine.postprocessing, before)
+        self._settings = fingerprint(package_version(), *steps)
         engine.add_event_handler(Events.STARTED, self._open)
         engine.add_event_handler(CaseEvents.CASE_STARTED, self._skip_unread)
         engine.add_event_handler(CaseEvents.CASE_LOADED, self._skip_loaded)
@@ -99,8 +98,9 @@ class CaseWriter:
         if origin.stamp and (known := self._folder.index.recall(origin.stamp)):
             origin.content, origin.stem = known
             if self._may_skip(engine) and not engine.for_caller:
-                result = self._folder.done(origin, self._folder.earlier(origin))
-                if result and (MASK not in self.files or (result.is_measured and not self._missing_formats(result))):
+                earlier = self._folder.earlier(origin)
+                result = self._folder.done(origin, earlier)
+                if result and not self._unmeasured(earlier) and not self._missing_formats(result):
                     self._skip(engine, result, {})
 
     def _skip_loaded(self, engine: CaseEvaluator) -> None:
@@ -109,12 +109,16 @@ class CaseWriter:
         check_source(self.formats, origin.source, is_film="canvas" in item)
         self._earlier = self._folder.earlier(origin)
         result = self._folder.done(origin, self._earlier) if self._may_skip(engine) else None
+        for changed in self._unmeasured(self._earlier):
+            with suppress(InputError):  # the table says why a changed mask cannot be read
+                changed.measure(changed.read_mask(_scan(item)), _scan(item))
+                self._folder.amend(changed, {}, ())
         if result is None:
             return
         tensors = {}
-        if MASK in self.files and (engine.for_caller or not result.is_measured or self._missing_formats(result)):
+        if MASK in self.files and (engine.for_caller or self._missing_formats(result)):
             mask = result.read_mask(_scan(item))
-            self._amend(result, mask, _scan(item))
+            self._export_stored(result, mask)
             volumes = {key: end for end, key in self.files.items() if isinstance(key, str) and end.endswith(".nii.gz")}
             tensors = {key: mask if end == MASK else read_volume(result.path(end)) for key, end in volumes.items()}
         self._skip(engine, result, tensors)
@@ -149,6 +153,12 @@ class CaseWriter:
             self._folder.keep(self._origin, result)
         item["case"] = result.name
 
+    def _unmeasured(self, results: Sequence[Result]) -> list[Result]:
+        """The results of this very scan whose masks were changed since they were last measured on it."""
+        return [
+            each for each in results if each.provenance.get("content") == self._origin.content and not each.is_measured
+        ]
+
     def _missing_formats(self, result: Result) -> list[str]:
         """Those that were not made from the mask as it is now, or whose files are gone."""
         made = result.provenance["exports"]
@@ -160,11 +170,9 @@ class CaseWriter:
             or not all(result.path(ending).exists() for ending in made[name]["endings"])
         ]
 
-    def _amend(self, result: Result, mask: MetaTensor, scan: MetaTensor | None) -> None:
-        """Measure and export a stored mask. An exported file that a user has changed stays as it is."""
-        missing, measured = self._missing_formats(result), result.is_measured
-        if not measured:
-            result.measure(mask, scan)
+    def _export_stored(self, result: Result, mask: MetaTensor) -> None:
+        """An exported file that a user has changed stays as it is."""
+        missing = self._missing_formats(result)
         files: dict[str, bytes] = {}
         record, stale = result.provenance, []
         for name in missing:
@@ -173,7 +181,7 @@ class CaseWriter:
             files |= {ending: content for ending, content in made.items() if not result.is_changed(ending)}
             record["exports"][name] = {"mask": result.mask_digest, "endings": list(made)}
         record["files"].update({ending: digest(content) for ending, content in files.items()})
-        if missing or not measured:
+        if missing:
             self._folder.amend(result, files, stale)
 
     def _publish_if_due(self) -> None:

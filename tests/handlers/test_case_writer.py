@@ -333,3 +333,14 @@ def test_only_the_dicom_formats_name_the_patient_and_results_are_no_inputs(tmp_p
     assert capsys.readouterr().out.endswith("0 done, 1 skipped, 0 passed over, 0 failed\n")
     named = {path.name for path in tmp_path.iterdir() if path.is_file() and b"secret" in path.read_bytes().lower()}
     assert named == {"ct_seg.dcm", "ct_rtstruct.dcm"}
+
+
+def test_a_changed_mask_gets_its_hu_from_a_run_with_other_weights_and_a_broken_one_is_listed(scans, out):
+    run(scans, out)
+    correct(out / "a_seg.nii.gz")
+    run(scans, out, weight=1.0)
+    assert [row["mean_hu"] for row in table(out)] == ["130.0", "220.0", "120.0", "220.0"]
+    (out / "a_seg.nii.gz").write_text("x")
+    assert run(scans, out) == 0
+    assert table(out)[0]["error"].startswith("a_seg.nii.gz: is cut short")
+    assert (out / "a_seg.nii.gz").read_text() == "x"

@@ -73,6 +73,8 @@ def _segmented(header: Any, grid: _Grid) -> list[Structure]:
         values = pixels()[index]
         half = int(header.get("MaximumFractionalValue") or 1) / 2
         inside = values == number if header.SegmentationType == "LABELMAP" else values > half
+        if inside.T.shape == shape and np.allclose(to_image, np.eye(3)[[1, 0, 2]], atol=1e-4):
+            return inside.T
         return ndimage.affine_transform(
             inside, np.linalg.inv(to_image), output_shape=shape, order=0, mode="grid-constant"
         )

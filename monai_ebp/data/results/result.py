@@ -98,6 +98,7 @@ class Result:
         structures = report.get("structures", {})
         try:
             if not self.provenance and structures:
+                report["notes"] = [*report.get("notes", ()), "An earlier release made this result."]
                 now = with_changed_mask(structures, measure_labels(self.read_mask()))
                 if any(
                     abs((now[name]["volume_ml"] or 0) - (structures.get(name, {}).get("volume_ml") or 0)) > 0.1
@@ -107,7 +108,8 @@ class Result:
             if self.changed_mask is None:
                 return report
             if not self.is_measured:
-                self.measure(self.read_mask(), None)
+                now = with_changed_mask(structures, measure_labels(self.read_mask()))
+                return {**report, "structures": now, "changed": True}
         except InputError as error:
             return {**report, "structures": {}, "changed": True, "error": str(error).removeprefix(f"{self.folder}/")}
         return {**report, "structures": self.report["changed"]["structures"], "changed": True}
