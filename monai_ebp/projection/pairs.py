@@ -58,7 +58,7 @@ class Variation:
 
 def structure_centre(target: Tensor, voxel_to_world: Tensor) -> Tensor:
     """Where to aim at a target (X, Y, Z): the middle of its extent across the film, and its centroid in depth."""
-    points_world = apply_affine(voxel_to_world, (target > 0.5).nonzero().double())
+    points_world = apply_affine(voxel_to_world, (target > 0.5).nonzero().to(voxel_to_world))
     centre = (points_world.amin(0) + points_world.amax(0)) / 2
     centre[1] = points_world[:, 1].mean()
     return centre
