@@ -28,6 +28,8 @@ class ShellIteration:
         consistency_samples: 3 or more estimate each step from that many jittered copies of the shell (eq. 6).
         consistency_mm: the standard deviation of that jitter.
         least_open_share: a shell is also dropped once a smaller share of its rays than this has any length.
+        most_escaped_share: and once a greater share than this ends in the image but outside the bounds. Those are
+            a box that holds the organ, so such a shell is filling one of its neighbours.
     """
 
     steps: int = 2
@@ -36,6 +38,7 @@ class ShellIteration:
     consistency_samples: int = 0
     consistency_mm: float = 0.4
     least_open_share: float = 0.0
+    most_escaped_share: float = 1.0
 
     def __post_init__(self) -> None:
         if self.consistency_samples in (1, 2):
@@ -71,18 +74,26 @@ class ShellIteration:
                 break
             before = shells[moving]
             step_mm, error_mm = self._estimate(model, image, before, organ)
-            radii_mm[moving] = after_mm = before.moved(step_mm, bounds).radii_mm
+            after = before.moved(step_mm, bounds)
+            radii_mm[moving] = after_mm = after.radii_mm
             if error_mm is not None:
                 errors_mm = (torch.empty_like(radii_mm) if errors_mm is None else errors_mm).index_copy_(
                     0, moving, error_mm
                 )
             history[step, moving] = change_mm = (after_mm - before.radii_mm).abs().mean((1, 2))
-            moving = moving[(change_mm >= self.converged_mm) & self._alive(after_mm)]
-        alive = self._alive(radii_mm)
+            moving = moving[(change_mm >= self.converged_mm) & self._alive(after, image, bounds)]
+        alive = self._alive(shells, image, bounds)
         return replace(shells, error_mm=errors_mm)[alive], history[:, alive]
 
-    def _alive(self, radii_mm: Tensor) -> Tensor:
-        return (radii_mm.mean((1, 2)) >= self.collapsed_mm) & (radii_mm.sign().mean((1, 2)) >= self.least_open_share)
+    def _alive(self, shells: Shells, image: Field, bounds: VoxelGrid) -> Tensor:
+        radii_mm = shells.radii_mm
+        alive = (radii_mm.mean((1, 2)) >= self.collapsed_mm) & (radii_mm.sign().mean((1, 2)) >= self.least_open_share)
+        if self.most_escaped_share < 1:
+            ends = shells.ending_points()
+            alive &= (image.grid.contains(ends) & ~bounds.contains(ends)).float().mean(
+                (1, 2)
+            ) <= self.most_escaped_share
+        return alive
 
     def _estimate(self, model: StepModel, image: Field, shells: Shells, organ: int) -> tuple[Tensor, Tensor | None]:
         if not self.consistency_samples:
