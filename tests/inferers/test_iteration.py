@@ -58,3 +58,16 @@ def test_spatial_consistency_is_unbiased_and_averages_noise_away():
     for samples, noise_mm, error_mm in [(5, 0, 0), (0, 1, 1), (16, 1, 0.25)]:
         shells, _ = ShellIteration(1, consistency_samples=samples)(Ball(20, noise_mm), IMAGE, spheres([0, 0, 0], 32))
         assert float((shells.radii_mm - 12).square().mean().sqrt()) == pytest.approx(error_mm, rel=0.1, abs=1e-4)
+
+
+def test_shells_that_are_mostly_collapsed_are_dropped_on_request():
+    start = spheres([[0, 0, 0], [13, 0, 0]])
+    assert len(ShellIteration(steps=8)(Ball(), IMAGE, start)[0]) == 2
+    assert len(ShellIteration(steps=8, least_open_share=0.5)(Ball(), IMAGE, start)[0]) == 1
+
+
+def test_a_shell_escapes_where_the_box_cuts_its_organ_but_not_where_the_scan_does():
+    half = VoxelGrid.covering(torch.tensor([[-20.0, -20, -20], [20, 20, 4]]), 2)
+    iteration, start = ShellIteration(steps=8, most_escaped_share=0.05), spheres([[0, 0, -2]])
+    assert len(iteration(Ball(), IMAGE, start, bounds=half)[0]) == 0
+    assert len(iteration(Ball(), Field(torch.zeros(half.shape), half.voxel_to_world), start, bounds=half)[0]) == 1
