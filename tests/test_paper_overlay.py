@@ -13,7 +13,7 @@ from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.paths import BUNDLES
 
 BUNDLE = BUNDLES / "ebp_organs"
-COARSE = {"most_pivots": 100, "min_points": 0.3}
+COARSE = {"most_pivots": 100, "min_share": 0.1}
 
 
 def run_bundle(*names, **overrides):

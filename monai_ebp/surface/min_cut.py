@@ -16,6 +16,9 @@ __all__ = ["cut_graph", "inner_shells"]
 _INNER, _OUTER = -1, -2
 _CAPACITY_STEPS = 10_000  # networkx's flows are exact only for whole numbers
 _STRONG_SHARE = 0.6  # of the typical best overlap: an edge this heavy joins two shells of one body
+# A thin organ falls into several groups, and the largest group in its box is often a piece of some other organ.
+_LEADING_SHARE = 0.6  # of all shells' size
+_LARGE_SHARE = 0.1  # of the largest group's
 
 
 def cut_graph(
@@ -48,14 +51,17 @@ def cut_graph(
 
 
 def _largest_body(pairs: NDArray[np.intp], iou: NDArray[np.float64], size: NDArray[np.floating]) -> NDArray[np.bool_]:
-    """Return the group of strongly overlapping shells with the greatest total size."""
+    """Return the group of strongly overlapping shells with the greatest total size, or all large ones if none leads."""
     best = np.zeros(len(size))
     np.maximum.at(best, pairs, iou[:, None])
     strong = pairs[iou > _STRONG_SHARE * np.median(best)]
     _, bodies = connected_components(
         coo_array((np.ones(len(strong)), strong.T), shape=(len(size),) * 2), directed=False
     )
-    return bodies == np.bincount(bodies, size).argmax()
+    totals = np.bincount(bodies, size)
+    if totals.max() >= _LEADING_SHARE * totals.sum():
+        return bodies == totals.argmax()
+    return totals[bodies] >= _LARGE_SHARE * totals.max()
 
 
 def inner_shells(shells: Shells, neighbours: int = 12, samples: int = 8192, inner_cost: float = 0.2) -> torch.Tensor:
@@ -63,8 +69,8 @@ def inner_shells(shells: Shells, neighbours: int = 12, samples: int = 8192, inne
 
     A pivot outside a convex body sees it in under half of all directions, so a shell with half its rays collapsed
     is outer from the start. The rest are the nodes of a graph, with neighbouring pivots joined by their shells'
-    intersection over union. The cut's source is the largest group of shells that overlap strongly. Without one, the
-    minimum cut would only ever snip off the single most weakly joined shell.
+    intersection over union. The cut's source is the largest group of shells that overlap strongly, or all large
+    groups if none leads. Without a source, the minimum cut would only snip off the most weakly joined shell.
 
     Args:
         shells: the shells of one organ.

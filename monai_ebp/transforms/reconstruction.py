@@ -3,7 +3,6 @@
 Each transform maps the `list[OrganShells]` that the inferer returns for one scan to a new list.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -59,25 +58,26 @@ class KeepDensePoints(Transform):
     Args:
         bandwidth_mm: the Epanechnikov kernel's radius and the lattice's spacing; the paper's is one voxel.
         min_log_likelihood: the least natural log of the probability per lattice cell that is kept.
-        min_points: replaces that threshold by one that follows the number of ending points: the least number of them,
-            weighted by the kernel, in a cell that is kept.
+        min_share: replaces that threshold by one that follows the number of points and the organ's size: this share
+            of the density at the average ending point.
     """
 
     def __init__(
-        self, bandwidth_mm: float = 0.8, min_log_likelihood: float = -14.0, min_points: float | None = None
+        self, bandwidth_mm: float = 0.8, min_log_likelihood: float = -14.0, min_share: float | None = None
     ) -> None:
-        if min_points is not None:
-            _positive("min_points", min_points)
+        if min_share is not None:
+            _positive("min_share", min_share)
         _positive("bandwidth_mm", bandwidth_mm)
-        self.bandwidth_mm, self.min_log_likelihood, self.min_points = bandwidth_mm, min_log_likelihood, min_points
+        self.bandwidth_mm, self.min_log_likelihood, self.min_share = bandwidth_mm, min_log_likelihood, min_share
 
     def __call__(self, organs: Sequence[OrganShells]) -> list[OrganShells]:
         return [replace(organ, surface=self._band(organ) if len(organ.shells) else None) for organ in organs]
 
     def _band(self, organ: OrganShells) -> Field:
         density = ending_point_density(organ.shells, self.bandwidth_mm)
-        points = max(int(organ.shells.radii_mm.count_nonzero()), 1)
-        least = self.min_log_likelihood if self.min_points is None else math.log(self.min_points / points)
+        least = self.min_log_likelihood
+        if self.min_share is not None and density.values.any():
+            least = float((self.min_share * density.values.square().sum() / density.values.sum()).log())
         return density.holding((density.values.log() - least).clamp(min=-1))
 
 

@@ -55,12 +55,18 @@ def test_rebuilds_the_ball_without_its_neighbour(organ):
     assert organ.surface is None and len(organ.shells) == 54
 
 
-def test_min_points_is_a_count_however_many_other_points_there_are(organ):
+def test_min_share_keeps_the_same_band_however_many_points_there_are(organ):
     ball = on_ball(CENTRE, 12)
-    crowded = Shells.concatenate([ball, *[on_ball(CENTRE + torch.tensor([40, 0, 0]), 12)] * 9])
-    bands = [KeepDensePoints(min_points=5)([replace(organ, shells=each)])[0].surface for each in (ball, crowded)]
+    crowded = Shells.concatenate([on_ball(CENTRE + torch.tensor([40 * step, 0, 0]), 12) for step in range(6)])
+    bands = [KeepDensePoints(min_share=0.5)([replace(organ, shells=each)])[0].surface for each in (ball, crowded)]
     alone, beside = (band.sample(REGION.points_world()[:45], nearest=True) > 0 for band in bands)
     assert alone.sum() > 1000 and (alone != beside).sum() < 0.01 * alone.sum()
+
+
+def test_all_large_groups_stay_if_none_leads(organ):
+    balls = [on_ball(CENTRE + torch.tensor([30 * step, 0, 0]), mm) for step, mm in enumerate((10, 9, 8, 4))]
+    (result,) = KeepInnerShells()([replace(organ, shells=Shells.concatenate(balls), steps_mm=torch.zeros(1, 108))])
+    assert len(result.shells) == 3 * 27
 
 
 def test_density_drops_stray_ending_points(organ):
