@@ -19,7 +19,9 @@ CONFIGS = [str(BUNDLE / "configs" / name) for name in ("inference.json", "paper.
 def test_the_samples_spleen(tmp_path, sample_ct, sample_mask, boxed):
     label = nib.load(sample_mask)
     truth, settings = np.asarray(label.dataobj) == 1, {}
-    if boxed:
+    if not boxed:
+        settings["most_pivots"] = 700
+    else:
         voxels, margin = np.argwhere(truth), np.rint(8 / np.array(label.header.get_zooms())).astype(int)
         settings["box"] = np.column_stack([voxels.min(0) - margin, voxels.max(0) + 1 + margin]).ravel().tolist()
     run(
