@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 
 __all__ = ["Field"]
 
@@ -41,6 +41,36 @@ class Field:
     def __getitem__(self, window: Sequence[slice]) -> Field:
         """Return a view of part of the field, in its right place."""
         return Field(self.values[tuple(window)], self.grid[window].voxel_to_world)
+
+    def moved(self, motion: Tensor) -> Field:
+        """Return the same values at the places to which a (4, 4) matrix takes them."""
+        return Field(self.values, motion @ self.voxel_to_world)
+
+    def padded(self, points_world: Tensor, value: float) -> Field:
+        """Return the field with as many more voxels of ``value`` as it needs to reach (M, 3) points."""
+        voxels = apply_affine(torch.linalg.inv(self.voxel_to_world), points_world.cpu().double())
+        before = (-voxels.amin(0)).round().clamp(min=0)
+        after = (voxels.amax(0) + 1 - torch.tensor(self.grid.shape)).round().clamp(min=0)
+        amounts = torch.stack([before, after], 1).flip(0).flatten().int().tolist()
+        placement = torch.eye(4, dtype=torch.float64)
+        placement[:3, 3] = -before
+        return Field(functional.pad(self.values, amounts, value=value), self.voxel_to_world @ placement)
+
+    def on(self, grid: VoxelGrid) -> Field:
+        """Interpolate at the voxels of another grid. Where their axes are parallel, that is done an axis at a time."""
+        steps = torch.linalg.solve(self.voxel_to_world, grid.voxel_to_world)[:3]
+        along = steps[:, :3].abs().argmax(0).tolist()
+        drift = steps[:, :3] * torch.tensor(grid.shape)
+        drift[along, [0, 1, 2]] = 0
+        if len(set(along)) < 3 or drift.abs().max() > 0.01:
+            return Field(self.sample(grid.points_world(self.values.device)), grid.voxel_to_world)
+        values = self.values.permute(along)
+        for axis, (own, size) in enumerate(zip(along, grid.shape, strict=True)):
+            places = (steps[own, 3] + steps[own, axis] * torch.arange(size)).clamp(0, self.grid.shape[own] - 1)
+            first, last = int(places.min()), min(int(places.max()) + 2, self.grid.shape[own])
+            weights = (1 - (places[:, None] - torch.arange(first, last)).abs()).clamp_(min=0).to(values)
+            values = torch.tensordot(weights, values.narrow(axis, first, last - first), ([1], [axis]))
+        return Field(values.permute(2, 1, 0), grid.voxel_to_world)  # the first axis varies fastest, as in a file
 
     def sample(self, points_world: Tensor, nearest: bool = False) -> Tensor:
         """Interpolate at (..., 3) points. Returns (...)."""

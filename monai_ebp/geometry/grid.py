@@ -59,6 +59,18 @@ class VoxelGrid:
         voxel_to_unit[:3, 3] = scale / 2 - 1
         return voxel_to_unit @ torch.linalg.inv(self.voxel_to_world)
 
+    def moved(self, motion: Tensor) -> VoxelGrid:
+        """Return the grid at the place to which a (4, 4) matrix takes it."""
+        return VoxelGrid(self.shape, motion @ self.voxel_to_world)
+
+    def widened(self, margin_mm: float | Tensor) -> VoxelGrid:
+        """Return the grid stretched about its middle, so that its faces lie ``margin_mm`` further out."""
+        shape = torch.tensor(self.shape, dtype=torch.float64)
+        factors = 1 + 2 * margin_mm / (shape * torch.tensor(self.spacing_mm))
+        placement = torch.diag(torch.cat([factors, factors.new_ones(1)]))
+        placement[:3, 3] = (1 - factors) * (shape - 1) / 2
+        return VoxelGrid(self.shape, self.voxel_to_world @ placement)
+
     def corners_world(self) -> Tensor:
         """Return the (8, 3) outer corners."""
         corners = list(itertools.product(*[(-0.5, size - 0.5) for size in self.shape]))

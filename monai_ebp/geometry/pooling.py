@@ -10,7 +10,7 @@ from torch import Tensor
 
 from monai_ebp.geometry.field import Field
 
-__all__ = ["pool", "windowed_scan"]
+__all__ = ["pool", "sample_pooled", "windowed_scan"]
 
 _SLAB_VOXELS = 2**21
 
@@ -39,6 +39,12 @@ def pool(field: Field, spacing_mm: float | Sequence[float]) -> Field:
     """Average whole blocks of voxels to come near ``spacing_mm``. Coarser axes are left alone."""
     blocks = _block_sizes(field, spacing_mm)
     return Field(_block_mean(field.values, blocks), _pooled_affine(field, blocks))
+
+
+def sample_pooled(field: Field, points_world: Tensor, spacing_mm: float | Sequence[float]) -> Tensor:
+    """Interpolate at a lattice of (X, Y, Z, 3) points that lie ``spacing_mm`` apart, after pooling to match."""
+    corners = points_world[[0, -1]][:, [0, -1]][:, :, [0, -1]].flatten(0, 2)
+    return pool(field[field.grid.window(corners, 20.0)], spacing_mm).sample(points_world)
 
 
 def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequence[float], spacing_mm: float) -> Field:

@@ -3,84 +3,125 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from monai_ebp.geometry.distance import bounding_window, distance_field
+from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
-from monai_ebp.geometry.grid import VoxelGrid
-from monai_ebp.geometry.pooling import pool
-from monai_ebp.networks.locator import Locator
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
+from monai_ebp.networks.locator import Locator, body_grid
 from monai_ebp.shells.organ import Prompt
 from monai_ebp.surface.pieces import main_pieces
 
-__all__ = ["CoarseMap", "start_surface"]
+__all__ = ["CoarseMap"]
 
-_START_BAND_MM = 8.0
-_SMALLEST_ML = 1.0
+_LEAST_PROBABILITY = 0.25
+_SMALLEST_ML = 0.4
 
 
-def start_surface(mask: Field, clicks_world: Tensor | None = None) -> Field | None:
-    """Return the signed distance to the main pieces of a boolean field, or None if it has none."""
-    window = bounding_window(mask.values, (4, 4, 4))
-    if window is None:
-        return None
-    return distance_field(mask[window].holding(main_pieces(mask[window], clicks_world)), _START_BAND_MM)
+def _extent(mask: Field) -> Tensor:
+    """Return the (2, 3) lowest and highest world coordinates of a boolean field that is not empty."""
+    return torch.stack(mask.grid[bounding_window(mask.values) or ()].corners_world().aminmax(dim=0))
 
 
 @dataclass(frozen=True, eq=False)
 class CoarseMap:
-    """The locator's (1 + organs, X, Y, Z) ``probabilities``, and the likeliest class in ``labels``."""
+    """The locator's (X, Y, Z, 1 + organs) ``probabilities`` on its ``grid``, which ends where the scan does."""
 
     probabilities: Tensor
-    labels: Field
+    grid: VoxelGrid
 
     @classmethod
     def of(cls, image: Field, locator: Locator) -> CoarseMap:
         """Run the locator over the part of a windowed scan that is not air."""
-        coarse = pool(image, locator.spacing_mm)
-        body = bounding_window(coarse.values > -0.6, (2, 2, 2)) or (slice(1),) * 3
-        grid = VoxelGrid.covering(coarse.grid[body].corners_world(), locator.spacing_mm, locator.multiple)
-        inputs = Locator.view(coarse, grid.points_world(coarse.values.device))
+        grid = VoxelGrid.covering(body_grid(image).corners_world(), locator.spacing_mm, locator.multiple)
+        inputs = Locator.view(image, grid.points_world(image.values.device), locator.spacing_mm)
         logits = locator(inputs[None].contiguous(memory_format=torch.channels_last_3d))[0]
-        probabilities = logits.contiguous().softmax(0) * inputs[1]
-        return cls(probabilities, Field(probabilities.max(0).indices, grid.voxel_to_world))
-
-    def surface(self, organ: int, prompt: Prompt, scan: VoxelGrid) -> Field | None:
-        """Return the signed distance to an organ's coarse mask, within the prompt's box and at its clicks."""
-        window = bounding_window(self.labels.values == organ + 1, (4, 4, 4))
-        if window is None:
-            return None
-        part = self.labels[window]
-        mask, points = part.values == organ + 1, part.grid.points_world(part.values.device)
-        if prompt.box is not None:
-            mask &= prompt.box.contains(points)
-        if int(mask.sum()) * part.grid.voxel_ml < _SMALLEST_ML:
-            return None
         # The locator's grid overhangs the scan. Cutting it back lets an organ that the scan cuts off stay open.
-        inside = part.grid.window(scan.corners_world(), -part.grid.spacing_mm[0] / 2)
-        return start_surface(part.holding(mask)[inside], prompt.foreground_world)
+        window = grid.window(image.grid.corners_world(), -locator.spacing_mm / 2)
+        logits[0].add_(1 - inputs[1], alpha=100)
+        return cls(logits.movedim(0, -1)[window].softmax(-1), grid[window])
 
-    def is_alone(self, organ: int) -> bool:
-        """Tell whether there are other organs to find, and none was found."""
-        counts = self.labels.values.flatten().bincount(minlength=len(self.probabilities))[1:].tolist()
-        others = counts[:organ] + counts[organ + 1 :]
-        return bool(others) and max(others) * self.labels.grid.voxel_ml < _SMALLEST_ML
+    @cached_property
+    def _candidates(self) -> Tensor:
+        """The (M, 3) voxels that may belong to some organ."""
+        return (self.probabilities[..., 0] < 1 - _LEAST_PROBABILITY).nonzero()
 
-    def rival(self, organ: int, points_world: Tensor) -> int | None:
-        """Return another organ that surely holds all (M, 3) points, 8 mm deep, if ``organ`` was found elsewhere."""
-        if not (self.labels.values == organ + 1).any():
+    @cached_property
+    def _candidate_probabilities(self) -> Tensor:
+        return self.probabilities[self._candidates.unbind(1)][:, 1:]
+
+    @cached_property
+    def evidence(self) -> float:
+        """About the number of organs that the locator is sure of."""
+        seen = self._candidate_probabilities
+        return float((seen.pow(3).sum(0) / (seen.sum(0) + 2 / self.grid.voxel_ml)).sum())
+
+    def probability(self, organ: int) -> Field:
+        """Return one organ's probabilities."""
+        return Field(self.probabilities[..., organ + 1], self.grid.voxel_to_world)
+
+    def find(self, organ: int, box: VoxelGrid | None = None, single: bool = False) -> Field | None:
+        """Return an organ's probabilities near its main pieces within ``box``, or None if it has none.
+
+        Pieces that lie close together count as one, and ``single`` keeps only the largest such group.
+        """
+        voxels = self._candidates[self._candidate_probabilities[:, organ] > _LEAST_PROBABILITY]
+        if box is not None:
+            voxels = voxels[box.contains(apply_affine(self.grid.voxel_to_world, voxels.float()))]
+        if len(voxels) * self.grid.voxel_ml < _SMALLEST_ML:
             return None
-        around = points_world[:, None] + 8 * torch.cat([torch.eye(3), -torch.eye(3)]).to(points_world)
-        sure = [self.labels.holding(each).sample(around).min() > 0.95 for each in self.probabilities[1:]]
-        return next((other for other, holds in enumerate(sure) if holds and other != organ), None)
+        first = (voxels.amin(0) - 3).clamp(min=0)
+        part = self.probability(organ)[[slice(a, b + 4) for a, b in zip(first.tolist(), voxels.amax(0).tolist(), strict=True)]]
+        near = torch.zeros_like(part.values).index_put_((voxels - first).unbind(1), part.values.new_ones(()))
+        for kernel in ((5, 1, 1), (1, 5, 1), (1, 1, 5)):
+            near = functional.max_pool3d(near[None], kernel, 1, [size // 2 for size in kernel])[0]
+        kept = main_pieces(part.holding(near > 0), 1.0 if single else 0.3)
+        return part.holding(part.values * kept)[bounding_window(kept, (1, 1, 1)) or ()]
 
-    def likeliest_organ(self, prompt: Prompt) -> int:
-        """Return the organ that best fits the clicks or, with none, the box."""
-        organs = self.probabilities[1:]
-        if len(prompt.foreground_world) or prompt.box is None:
-            fits = [self.labels.holding(organ).sample(prompt.foreground_world).sum() for organ in organs]
-            return int(torch.stack(fits).argmax())
-        boxed = organs[(slice(None), *self.labels.grid.window(prompt.box.corners_world()))].sum((1, 2, 3))
-        return int((boxed.square() / organs.sum((1, 2, 3)).clamp(min=1e-6)).argmax())
+    @cached_property
+    def centres_world(self) -> list[Tensor | None]:
+        """The (3,) middle of each organ that was found."""
+        sure = [self._candidates[each > 0.5] for each in self._candidate_probabilities.T]
+        return [
+            apply_affine(self.grid.voxel_to_world, voxels.cpu().median(0).values.double()) if len(voxels) > 15 else None
+            for voxels in sure
+        ]
+
+    def organ_at(self, points_world: Tensor, least_probability: float = 0.15) -> int | None:
+        """Return the organ that holds (M, 3) points, if one does."""
+        voxels = apply_affine(torch.linalg.inv(self.grid.voxel_to_world), points_world).round().long()
+        voxels = voxels.clamp(min=0).minimum(torch.tensor(self.grid.shape) - 1)
+        means = self.probabilities[voxels.unbind(1)][:, 1:].mean(0)
+        return int(means.argmax()) if means.max() > least_probability else None
+
+    def organ_in(self, prompt: Prompt, least_overlap: float) -> int | None:
+        """Return the organ that best matches the prompt's mask or box, if it overlaps it at least so far.
+
+        Overlap is the intersection over the union of the two masks, or of the box and the organ's own box.
+        """
+        overlaps = [0.0] * (self.probabilities.shape[-1] - 1)
+        for organ in range(len(overlaps)):
+            if (found := self.find(organ, single=True)) is None:
+                continue
+            own = found.holding(found.values > _LEAST_PROBABILITY)
+            if prompt.mask is not None:
+                points = apply_affine(own.voxel_to_world, own.values.nonzero().float()).cpu()
+                points = points[prompt.mask.grid.contains(points)]
+                voxels = apply_affine(torch.linalg.inv(prompt.mask.voxel_to_world), points).round().long()
+                voxels = voxels.clamp(min=0).minimum(torch.tensor(prompt.mask.grid.shape) - 1)
+                shared = int(prompt.mask.values[voxels.unbind(1)].sum()) * own.grid.voxel_ml
+                both = sum(int(mask.values.count_nonzero()) * mask.grid.voxel_ml for mask in (own, prompt.mask))
+            else:
+                assert prompt.box is not None
+                boxes = torch.stack([_extent(own), torch.stack(prompt.box.corners_world().aminmax(dim=0))])
+                shared = float((boxes[:, 1].amin(0) - boxes[:, 0].amax(0)).clamp(min=0).prod())
+                both = float((boxes[:, 1] - boxes[:, 0]).prod(1).sum())
+                if not prompt.box.contains(boxes[0].mean(0)) or not own.grid.contains(boxes[1].mean(0)):
+                    continue
+            overlaps[organ] = shared / (both - shared)
+        best = max(range(len(overlaps)), key=overlaps.__getitem__)
+        return best if overlaps[best] >= least_overlap else None

@@ -16,14 +16,14 @@ class PartialLabelLoss(nn.Module):
 
         ``labelled`` is (B, organs) booleans, and ``scanned`` is (B, ...) and 0 for voxels that do not count.
         """
-        probability = logits.flatten(2).float().softmax(1)
-        scanned = scanned.flatten(1)
-        numbers = torch.arange(1, logits.shape[1], device=logits.device)[:, None]
-        truth = (labels.flatten(1)[:, None] == numbers) * scanned[:, None]
-        organs = probability[:, 1:] * (labelled[..., None] * scanned[:, None])
-        hits = organs * truth
-        rest = probability[:, 0] + (probability[:, 1:] * ~labelled[..., None]).sum(1)
-        right = torch.where(labels.flatten(1) > 0, hits.sum(1), rest)
+        probability = logits.movedim(1, -1).flatten(1, -2).float().softmax(-1)
+        labels, scanned = labels.flatten(1).long(), scanned.flatten(1)
+        as_background = torch.cat([torch.ones_like(labelled[:, :1]), ~labelled], 1).to(probability)
+        hits = probability.gather(2, labels[..., None])[..., 0]
+        right = torch.where(labels > 0, hits, (probability @ as_background[..., None])[..., 0])
         cross_entropy = -((right + 1e-6).log() * scanned).sum() / scanned.sum().clamp(min=1)
-        dice = (2 * hits.sum((0, 2)) + 10) / (organs.sum((0, 2)) + truth.sum((0, 2)) + 10)
-        return 2 * cross_entropy + 1 - dice.mean()
+        shared, true = (
+            hits.new_zeros(logits.shape[:2]).scatter_add(1, labels, each).sum(0) for each in (hits * scanned, scanned)
+        )
+        predicted = ((scanned[:, None] @ probability)[:, 0] * (1 - as_background)).sum(0)
+        return 2 * cross_entropy + 1 - ((2 * shared + 10) / (predicted + true + 10))[1:].mean()

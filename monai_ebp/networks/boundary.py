@@ -14,6 +14,8 @@ from monai_ebp.geometry.pooling import windowed_scan
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 from monai_ebp.networks.dilated_unet import DilatedResidualUNet
 from monai_ebp.networks.locator import Locator
+from monai_ebp.networks.pose import PoseNet
+from monai_ebp.networks.zoom import ZoomNet
 from monai_ebp.shells.directions import DirectionGrid
 from monai_ebp.shells.sampling import ShellChannels, true_steps
 from monai_ebp.shells.shells import Shells
@@ -53,6 +55,8 @@ class BoundaryNet(nn.Module):
 
     bundle = "ebp_organs"
     locator: Locator | None
+    zoom: ZoomNet | None
+    pose: PoseNet | None
 
     def __init__(self, settings: dict[str, Any], grid: DirectionGrid, channels: ShellChannels, body: nn.Module) -> None:
         super().__init__()
@@ -89,7 +93,13 @@ def _direction_channels(shells: Shells) -> Tensor:
 
 
 class ElasticBoundaryNet(BoundaryNet):
-    """The default model: a locator, and one small shell network for all organs that also predicts its own error."""
+    """The default model: a locator, a zoom network, and one small shell network that also predicts its own error.
+
+    Empty ``zoom_widths`` leave out the zoom network, and ``pose`` adds the network that checks a scan's header.
+    ``calibration`` holds the arguments of :class:`~monai_ebp.surface.calibration.Calibration`.
+    """
+
+    locator: Locator
 
     def __init__(
         self,
@@ -102,8 +112,13 @@ class ElasticBoundaryNet(BoundaryNet):
         widths: Sequence[int] = (32, 64, 128),
         depths: Sequence[int] = (2, 3, 3),
         locator_mm: float = 4.0,
-        locator_widths: Sequence[int] = (32, 64, 96),
-        locator_depths: Sequence[int] = (3, 4, 4),
+        locator_widths: Sequence[int] = (32, 64, 128),
+        locator_depths: Sequence[int] = (3, 4, 3),
+        zoom_shape: Sequence[int] = (48, 48, 32),
+        zoom_widths: Sequence[int] = (32, 64, 128),
+        zoom_depths: Sequence[int] = (3, 4, 3),
+        pose: bool = False,
+        calibration: dict[str, Any] | None = None,
     ) -> None:
         settings = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         channels = ShellChannels(boundary=17, inner=3, spacing_mm=1.25, stretch=0.8)
@@ -114,8 +129,11 @@ class ElasticBoundaryNet(BoundaryNet):
             nn.Conv2d(widths[0], 2, 1),
         )
         super().__init__(settings, DirectionGrid(directions[0], directions[1]), channels, body)
-        locator = Locator(len(organs), locator_mm, locator_widths, locator_depths)
-        self.locator = locator.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.locator = Locator(len(organs), locator_mm, locator_widths, locator_depths)
+        self.zoom = ZoomNet(len(organs), zoom_shape, zoom_widths, zoom_depths) if zoom_widths else None
+        self.pose = PoseNet() if pose else None
+        for part in filter(None, (self.locator, self.zoom, self.pose)):
+            part.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def shell_images(self, image: Field, shells: Shells, organ: int) -> Tensor:
         """Stack the intensities, the directions, the shell's own shape and the organ's one-hot code."""
@@ -149,7 +167,7 @@ class PaperBoundaryNet(BoundaryNet):
         super().__init__(
             settings, grid, ShellChannels(spacing_mm=voxel_mm), DilatedResidualUNet(16, len(organs), widths)
         )
-        self.locator = None
+        self.locator = self.zoom = self.pose = None
 
     def shell_images(self, image: Field, shells: Shells, organ: int) -> Tensor:
         """Stack two groups: the boundary samples and the inner samples, each followed by the directions."""

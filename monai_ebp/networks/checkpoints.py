@@ -17,7 +17,16 @@ from monai_ebp.errors import InputError
 
 __all__ = ["describe_network", "load_matching", "load_network", "load_stored", "save_network", "save_stored"]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_WITHOUT_ZOOM = {"zoom_shape": [], "zoom_widths": [], "zoom_depths": [], "pose": False, "calibration": None}
+
+
+def _migrate(content: dict[str, Any]) -> dict[str, Any]:
+    """Bring a checkpoint or a training state up to date. In format 1 the default model had a locator and shells only."""
+    description = content.get("run", content)
+    if content["format_version"] == 1 and str(description.get("network")).endswith(".ElasticBoundaryNet"):
+        description["settings"] = {**_WITHOUT_ZOOM, **description["settings"]}
+    return content
 
 
 def save_stored(content: dict[str, Any], path: str | PathLike[str]) -> None:
@@ -37,9 +46,9 @@ def load_stored(path: str | PathLike[str], keys: set[str]) -> dict[str, Any]:
         raise InputError(f"{path}: not a checkpoint: it is damaged, or holds more than weights") from error
     if not isinstance(content, dict) or not content.keys() >= keys | {"format_version"}:
         raise InputError(f"{path}: a checkpoint for another network: it must hold {', '.join(sorted(keys))}")
-    if content["format_version"] != FORMAT_VERSION:
-        raise InputError(f"{path}: checkpoint format {content['format_version']}; this release reads {FORMAT_VERSION}")
-    return content
+    if content["format_version"] not in range(1, FORMAT_VERSION + 1):
+        raise InputError(f"{path}: checkpoint format {content['format_version']}; this release reads 1 to {FORMAT_VERSION}")
+    return _migrate(content)
 
 
 def describe_network(network: nn.Module) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from monai.networks.layers import Conv, Norm
 from torch import Tensor, nn
 from torch.nn import functional
 
-__all__ = ["CompactUNet", "convolution"]
+__all__ = ["CompactUNet", "convolution", "settle_norms"]
 
 
 class _NormedConvolution(nn.Sequential):
@@ -29,6 +29,11 @@ def convolution(dims: int, in_channels: int, out_channels: int, kernel: int, str
     """Return a convolution that divides the size by ``stride``, with batch norm and ReLU."""
     layer = Conv[Conv.CONV, dims](in_channels, out_channels, kernel, stride, (kernel - stride) // 2, bias=False)
     return _NormedConvolution(layer, Norm[Norm.BATCH, dims](out_channels))
+
+
+def settle_norms(network: nn.Module, progress: float) -> None:
+    """Keep batch norm fixed for the last fifth of training, as it is at inference. Small batches differ too much."""
+    network.train(progress < 0.8)
 
 
 class _Residual(nn.Module):

@@ -7,10 +7,20 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.pooling import sample_pooled
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 
-__all__ = ["Locator"]
+__all__ = ["Locator", "body_grid"]
+
+
+def body_grid(image: Field) -> VoxelGrid:
+    """Return the voxels of a windowed scan round all that is denser than fat."""
+    sparse = image[[slice(None, None, max(size // 64, 1)) for size in image.grid.shape]]
+    body = sparse.grid[bounding_window(sparse.values > -0.6, (2, 2, 2)) or (slice(None),) * 3]
+    return image.grid[image.grid.window(body.corners_world())]
 
 
 class Locator(nn.Module):
@@ -30,10 +40,11 @@ class Locator(nn.Module):
         self.layers = nn.Sequential(convolution(3, 2, widths[0], 4, 2), CompactUNet(3, widths, depths), head)
 
     @staticmethod
-    def view(image: Field, points_world: Tensor) -> Tensor:
-        """Return the (2, X, Y, Z) input at (X, Y, Z, 3) points: the image, and whether the scan reaches there."""
+    def view(image: Field, points_world: Tensor, spacing_mm: float | Sequence[float]) -> Tensor:
+        """Return the (2, X, Y, Z) input at (X, Y, Z, 3) points this far apart: the image, and where the scan reaches."""
         scanned = image.grid.contains(points_world).float()
-        return torch.stack([(image.sample(points_world) + 1) * scanned, scanned])
+        near = sample_pooled(image, points_world, spacing_mm)
+        return torch.stack([(near + 1) * scanned, scanned])
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from monai_ebp.geometry.field import Field
-from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.directions import DirectionGrid
 
 __all__ = ["Shells"]
@@ -82,6 +82,16 @@ class Shells:
         """
         limit_mm = bounds.exit_mm(self.pivots_world, self.directions, _OVERSHOOT_MM)
         return Shells(self.pivots_world, (self.radii_mm + step_mm).clamp(min=0).minimum(limit_mm), self.grid)
+
+    def turned(self, motion: Tensor) -> Shells:
+        """Return the shells after a (4, 4) matrix that turns, mirrors and evenly scales the world."""
+        back = self.directions.view(1, -1, 3) @ torch.linalg.inv(motion)[:3, :3].T.to(self.radii_mm)
+        shrinking = back.norm(dim=-1, keepdim=True)
+        maps = torch.stack([self.radii_mm, self.radii_mm if self.error_mm is None else self.error_mm], 1)
+        seen = self.grid.lookup(maps, *(back / shrinking).expand(len(self), -1, -1).unbind(-1)).view_as(maps)
+        radii_mm, error_mm = (seen / shrinking.mean()).unbind(1)
+        pivots_world = apply_affine(motion, self.pivots_world)
+        return Shells(pivots_world, radii_mm, self.grid, None if self.error_mm is None else error_mm)
 
     def ending_points(self) -> Tensor:
         """Return the (N, polar, azimuth, 3) ends of the rays (eq. 2)."""

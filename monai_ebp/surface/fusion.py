@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from monai_ebp.geometry.field import Field
-from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.shells import Shells
 
 __all__ = ["DepthFusion"]
@@ -35,9 +35,7 @@ class DepthFusion:
     def __call__(self, shells: Shells, region: VoxelGrid, start: Field | None = None) -> Field:
         """Fuse on ``region``. Inside ``start``, the surface that the shells set out from, there is little doubt."""
         device = shells.radii_mm.device
-        cosine = shells.cosines()
-        weight = cosine.square() if shells.error_mm is None else cosine / (0.25 + shells.error_mm.square())
-        maps = torch.stack([shells.radii_mm, cosine, weight], 1)
+        maps = self._maps(shells)
 
         # A survey on a sparse grid finds the few voxels that are near the surface.
         sparse = region[[slice(None, None, max(round(_SURVEY_MM / mm), 1)) for mm in region.spacing_mm]]
@@ -48,13 +46,32 @@ class DepthFusion:
         values[near] = self._vote(shells, maps, points[near], start)
         return Field(values, region.voxel_to_world)
 
-    def _vote(self, shells: Shells, maps: Tensor, points_world: Tensor, start: Field | None) -> Tensor:
+    def refine(self, shells: Shells, surface: Field, share: float) -> Field:
+        """Move a signed-distance field ``share`` of the way to the shells, where they see its surface."""
+        values = surface.values.clamp(-self.band_mm, self.band_mm)
+        near = (values.abs() < self.band_mm).nonzero(as_tuple=True)
+        points = apply_affine(surface.voxel_to_world, torch.stack(near, 1).float())
+        if len(points):
+            before = values[near]
+            values[near] = before.lerp(self._vote(shells, self._maps(shells), points, standing=before), share)
+        return surface.holding(values)
+
+    @staticmethod
+    def _maps(shells: Shells) -> Tensor:
+        cosine = shells.cosines()
+        weight = cosine.square() if shells.error_mm is None else cosine / (0.25 + shells.error_mm.square())
+        return torch.stack([shells.radii_mm, cosine, weight], 1)
+
+    def _vote(
+        self, shells: Shells, maps: Tensor, points_world: Tensor, start: Field | None = None, standing: Tensor | None = None
+    ) -> Tensor:
+        standing = torch.full_like(points_world[:, 0], -1) if standing is None else standing / self.band_mm
         doubt = torch.full_like(points_world[:, 0], self.doubt)
         if start is not None:
             doubt[start.sample(points_world) > 0] *= 0.02
         votes = []
         at_once = max(_PAIRS_AT_ONCE * (64 if maps.is_cuda else 1) // len(shells), 1)
-        for points, against in zip(points_world.split(at_once), doubt.split(at_once), strict=True):
+        for points, against, vote in zip(*(each.split(at_once) for each in (points_world, doubt, standing)), strict=True):
             seen, distance_mm = shells.facing(maps, points)
             radius_mm, cosine, weight = seen.unbind(1)
             depth = (radius_mm - distance_mm).mul_(cosine).div_(self.band_mm).clamp_(-1, 1)
@@ -63,5 +80,5 @@ class DepthFusion:
             # Short rays lie closer together on the surface, so they count for more in placing it.
             weight.div_(radius_mm.square().add_(_SHORT_RAY_MM**2))
             mean_depth = (weight * depth).sum(0) / weight.sum(0).clamp(min=1e-20)
-            votes.append((mean_depth * evidence - against) / (evidence + against))
+            votes.append((mean_depth * evidence + against * vote) / (evidence + against))
         return torch.cat(votes) * self.band_mm

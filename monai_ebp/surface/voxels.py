@@ -9,11 +9,11 @@ from torch import Tensor
 
 from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
-from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 
 __all__ = ["paint_surfaces"]
 
-_VOXELS_AT_ONCE = 2**18
+_VOXELS_AT_ONCE = 2**20
 
 
 def paint_surfaces(labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid | None]]) -> list[tuple[slice, ...]]:
@@ -32,21 +32,20 @@ def paint_surfaces(labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid
         thickness = max(_VOXELS_AT_ONCE // (part.grid.shape[0] * part.grid.shape[1]), 1)
         for first in range(0, part.grid.shape[2], thickness):
             slab = part[:, :, first : first + thickness]
-            points = slab.grid.points_world(surface.values.device)
-            depth = surface.sample(points)
-            slab.values.masked_fill_(
-                _unclaimed(slab.values, points, depth, surfaces[:index]).to(slab.values.device), value
-            )
+            depth = surface.on(slab.grid).values
+            inside = (depth > 0).to(slab.values.device)
+            if index:
+                _yield_to_deeper(inside, slab, depth, surfaces[:index])
+            slab.values.masked_fill_(inside, value)
     return windows
 
 
-def _unclaimed(
-    labels: Tensor, points: Tensor, depth: Tensor, rivals: Sequence[tuple[int, Field, VoxelGrid | None]]
-) -> Tensor:
-    inside = depth > 0
-    if rivals:
-        contested = torch.nonzero(inside & labels.to(inside.device).bool(), as_tuple=True)
-        owners = labels.to(inside.device)[contested]
-        for value, rival, _ in rivals if len(owners) else ():
-            inside[contested] &= (owners != value) | (depth[contested] > rival.sample(points[contested]))
-    return inside
+def _yield_to_deeper(
+    inside: Tensor, labels: Field, depth: Tensor, rivals: Sequence[tuple[int, Field, VoxelGrid | None]]
+) -> None:
+    voxels = torch.logical_and(inside, labels.values).permute(2, 1, 0).nonzero().flip(1)
+    owners = labels.values[voxels.unbind(1)]
+    for value, rival, _ in rivals if len(owners) else ():
+        if len(own := voxels[owners == value]):
+            theirs = rival.sample(apply_affine(labels.voxel_to_world, own.float()))
+            inside[own.unbind(1)] = (depth[own.unbind(1)] > theirs).to(inside.device)

@@ -3,115 +3,120 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
+from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import Transform
+from monai.transforms import MapTransform, Transform
 from torch import Tensor
 
 from monai_ebp.data.volumes import LOWEST_HU, empty_label
 from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
-from monai_ebp.geometry.grid import VoxelGrid, apply_affine
-from monai_ebp.inferers.boundary import CACHE_KEY, PROMPTS_KEY
+from monai_ebp.geometry.grid import apply_affine
+from monai_ebp.inferers.prompted import PROMPTS_KEY
 from monai_ebp.shells.organ import OrganShells
-from monai_ebp.shells.shells import Shells
-from monai_ebp.surface.confidence import confidence, shell_agreement
+from monai_ebp.surface.confidence import shell_agreement, shell_confidence
 from monai_ebp.surface.voxels import paint_surfaces
 
-__all__ = ["MakeLabelMap", "MakeLabelMapd", "coarse_label_map"]
+__all__ = ["MakeLabelMap", "MakeLabelMapd"]
 
 REPORT_VERSION = 1
-
-# On slabs cut from the training scans, nearly all false finds had less confidence than this, and the shipped weights'
-# true ones had 0.9 or more. Larger and whole finds stay, since a hard organ or a young model is never so sure.
-_LEAST_FRAGMENT_CONFIDENCE = 0.8
-_FRAGMENT_ML = 100.0
 _NOT_FOUND = {"found": False, "volume_ml": 0.0, "confidence": None, "shell_agreement": None, "cut_off": False}
+Window = tuple[slice, ...]
 
 
-def _meets_padding(shells: Shells, scan: Tensor, grid: VoxelGrid) -> bool:
-    """Tell whether shells end against the padding round a scanner's circular field of view."""
-    shells = shells[:: len(shells) // 16 + 1]
-    beyond = (shells.ending_points() + 3 * shells.directions).flatten(0, 2)
-    voxels = apply_affine(torch.linalg.inv(grid.voxel_to_world), beyond[grid.contains(beyond)]).round().long()
-    voxels = voxels.cpu().clamp(min=0).minimum(torch.tensor(grid.shape) - 1)
-    return int((scan[voxels.unbind(1)] <= LOWEST_HU).sum()) > 0.02 * len(beyond)
+def _obey_clicks(organ: OrganShells, labels: Field, window: Window) -> Window:
+    """Give each clicked voxel its class, however coarse the surface is. Returns a window that holds them too."""
+    to_voxels = torch.linalg.inv(labels.voxel_to_world)
+    for clicks, inside in ((organ.prompt.background_world, False), (organ.prompt.foreground_world, True)):
+        for voxel in apply_affine(to_voxels, clicks.double()).round().long().tolist():
+            if inside:
+                labels.values[tuple(voxel)] = organ.value
+                window = tuple(slice(min(w.start, at), max(w.stop, at + 1)) for w, at in zip(window, voxel, strict=True))
+            elif labels.values[tuple(voxel)] == organ.value:
+                labels.values[tuple(voxel)] = 0
+    return window
 
 
-def _paint(organs: Sequence[OrganShells], image: MetaTensor) -> tuple[MetaTensor, list[tuple[slice, ...]]]:
-    """Return the label map, and the window of it that holds each organ."""
-    label_map = empty_label(image)
-    for key in (PROMPTS_KEY, CACHE_KEY):
-        label_map.meta.pop(key, None)
-    labels = Field(label_map.as_tensor()[0], image.affine)
-    windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
-    return label_map, [next(windows) if o.surface else (slice(1),) * 3 for o in organs]
-
-
-def _measure(organ: OrganShells, scan: Tensor, labels: Field, window: tuple[slice, ...]) -> dict[str, Any] | None:
-    mask = labels.values[window] == organ.value
-    extent = bounding_window(mask)
-    if extent is None or organ.surface is None:
-        return None
-    axes = zip(window, extent, labels.grid.shape, strict=True)
-    at_edge = any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
-    agreement = shell_agreement(organ.shells, organ.surface)
-    return {
-        "found": True,
-        "volume_ml": round(int(mask.count_nonzero()) * labels.grid.voxel_ml, 2),
-        "confidence": round(confidence(agreement, organ, organ.surface), 4),
-        "shell_agreement": round(agreement, 4),
-        "cut_off": at_edge or _meets_padding(organ.shells, scan, labels.grid),
-    }
-
-
-def _is_doubtful_fragment(organ: OrganShells, entry: Mapping[str, Any], scan: VoxelGrid) -> bool:
-    """Tell whether a small find at the scan's edge is unsure, or hangs from its top with no other organ in sight.
-
-    A loop of bowel at the top of a pelvis scan can look just like the tip of an organ that lies above it.
-    """
-    if organ.surface is None or not entry["cut_off"] or entry["volume_ml"] >= _FRAGMENT_ML:
-        return False
-    points = organ.surface.grid.points_world()[organ.surface.values.cpu() > 0]
-    at_top = not scan.contains(points + torch.tensor([0, 0, max(scan.spacing_mm) + 3])).all()
-    return bool(entry["confidence"] < _LEAST_FRAGMENT_CONFIDENCE or (organ.alone and at_top))
+def _meets_padding(mask: Tensor, scan: Tensor) -> bool:
+    """Tell whether a mask ends against the padding round a scanner's circular field of view."""
+    step = max(min(mask.shape[:2]) // 40, 1)
+    mask, padding = mask[::step, ::step, ::2], scan[::step, ::step, ::2] <= LOWEST_HU
+    rim = torch.zeros_like(mask)
+    for axis in (0, 1):
+        rim |= mask.roll(1, axis) | mask.roll(-1, axis)
+    rim &= ~mask
+    return int((rim & padding).count_nonzero()) > 0.02 * int(rim.count_nonzero())
 
 
 class MakeLabelMap(Transform):
-    """Paint each organ's surface on the grid of a (1, X, Y, Z) scan. Organs never overlap.
+    """Paint each organ's surface on the grid of a (1, X, Y, Z) scan, and report on it. Organs never overlap.
 
-    A small, doubtful find at the scan's edge is withheld, unless a box or a click asked for it.
+    Args:
+        least_confidence: a mask with less is marked for review.
     """
+
+    def __init__(self, least_confidence: float = 0.8) -> None:
+        self.least_confidence = least_confidence
 
     def __call__(self, organs: Sequence[OrganShells], image: MetaTensor) -> tuple[MetaTensor, dict[str, Any]]:  # type: ignore[override]
         """Return the uint8 label map and the report."""
-        label_map, windows = _paint(organs, image)
+        label_map = empty_label(image)
+        label_map.meta.pop(PROMPTS_KEY, None)
         labels, structures = Field(label_map.as_tensor()[0], image.affine), {}
-        for organ, window in zip(organs, windows, strict=True):
-            prompt = "click" if len(organ.prompt.foreground_world) else None if organ.prompt.box is None else "box"
-            entry = _measure(organ, image.as_tensor()[0], labels, window) or _NOT_FOUND
-            if withheld := prompt is None and _is_doubtful_fragment(organ, entry, labels.grid):
-                labels.values[window].masked_fill_(labels.values[window] == organ.value, 0)
-                entry = _NOT_FOUND
-            extra = {"withheld": withheld, "prompt": prompt, "shells": len(organ.shells)}
-            structures[organ.name] = {"label": organ.value, **entry, **extra}
-        return label_map, {"format_version": REPORT_VERSION, "structures": structures}
+        windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
+        for organ in organs:
+            window = _obey_clicks(organ, labels, next(windows) if organ.surface else (slice(0, 1),) * 3)
+            entry = self._measure(organ, image.as_tensor()[0].cpu(), labels, window) or {**_NOT_FOUND, "review": []}
+            structures[organ.name] = {"label": organ.value, **entry, "prompt": organ.prompt.kind, "shells": len(organ.shells)}
+        notes = list(dict.fromkeys(note for organ in organs for note in organ.notes))
+        return label_map, {"format_version": REPORT_VERSION, "structures": structures, "notes": notes}
+
+    def _measure(self, organ: OrganShells, scan: Tensor, labels: Field, window: Window) -> dict[str, Any] | None:
+        mask = labels.values[window] == organ.value
+        extent = bounding_window(mask)
+        if extent is None:
+            return None
+        axes = zip(window, extent, labels.grid.shape, strict=True)
+        cut_off = any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
+        cut_off = cut_off or _meets_padding(mask, scan[window])
+        volume_ml = int(mask.count_nonzero()) * labels.grid.voxel_ml
+        agreement, confidence = None, organ.confidence
+        if organ.surface is not None and len(organ.shells):
+            agreement = shell_agreement(organ.shells, organ.surface)
+            confidence = shell_confidence(agreement, organ, organ.surface) if confidence is None else confidence
+
+        review = list(organ.review)
+        if confidence is not None and confidence < self.least_confidence:
+            review.append("low confidence")
+        if organ.usual_ml and (volume_ml > organ.usual_ml[1] or (volume_ml < organ.usual_ml[0] and not cut_off)):
+            review.append("unusual size: {:,.0f} to {:,.0f} ml is usual".format(*organ.usual_ml))
+        measures = {"confidence": confidence, "shell_agreement": agreement}
+        rounded = {name: None if value is None else round(value, 4) for name, value in measures.items()}
+        return {"found": True, "volume_ml": round(volume_ml, 2), **rounded, "cut_off": cut_off, "review": review}
 
 
-def coarse_label_map(organs: Sequence[OrganShells], image: MetaTensor) -> MetaTensor:
-    """Return the label map of the locator's masks, from which the shells started."""
-    return _paint([replace(organ, surface=organ.coarse) for organ in organs], image)[0]
+class MakeLabelMapd(MapTransform):
+    """Dictionary form of :class:`MakeLabelMap`, whose arguments it takes by name.
 
-
-class MakeLabelMapd(Transform):
-    """Dictionary form of :class:`MakeLabelMap`.
-
-    ``"pred"`` becomes the label map, its shells move to ``"shells"``, and the report is put in ``"result"``.
+    The one key becomes the label map, its shells move to ``shells_key``, and the report is put in ``report_key``.
     """
 
+    def __init__(
+        self,
+        keys: KeysCollection = "pred",
+        image_key: str = "image",
+        shells_key: str = "shells",
+        report_key: str = "result",
+        **settings: Any,
+    ) -> None:
+        super().__init__(keys)
+        self.image_key, self.shells_key, self.report_key = image_key, shells_key, report_key
+        self.transform = MakeLabelMap(**settings)
+
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        labels, report = MakeLabelMap()(data["pred"], data["image"])
-        return {**data, "pred": labels, "shells": data["pred"], "result": report}
+        (key,) = self.keys
+        labels, report = self.transform(data[key], data[self.image_key])
+        return {**data, key: labels, self.shells_key: data[key], self.report_key: report}

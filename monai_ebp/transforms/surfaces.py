@@ -4,17 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import torch
 from monai.transforms import Transform
 
 from monai_ebp.geometry.field import Field
 from monai_ebp.shells.organ import OrganShells
+from monai_ebp.shells.shells import Shells
+from monai_ebp.surface.edits import FAR_MM, apply_edits
 from monai_ebp.surface.fusion import DepthFusion
-from monai_ebp.surface.pieces import cut_at_clicks, main_pieces
+from monai_ebp.surface.pieces import main_pieces
 from monai_ebp.transforms.on_keys import OnKeys
 
 __all__ = ["FuseShells", "FuseShellsd", "TrimSurfaces", "TrimSurfacesd"]
+
+# A further click hands over the same shells, and so the same surface, which need not be worked out again.
+_fused: WeakKeyDictionary[Shells, tuple[object, Field]] = WeakKeyDictionary()
+_trimmed: WeakKeyDictionary[Field, Field] = WeakKeyDictionary()
 
 
 class FuseShells(Transform):
@@ -24,7 +31,16 @@ class FuseShells(Transform):
         self.fusion = DepthFusion(**settings)
 
     def __call__(self, organs: Sequence[OrganShells]) -> list[OrganShells]:
-        return [replace(o, surface=self.fusion(o.shells, o.region, o.start) if len(o.shells) else None) for o in organs]
+        return [replace(organ, surface=self._fuse(organ) if len(organ.shells) else organ.zoomed) for organ in organs]
+
+    def _fuse(self, organ: OrganShells) -> Field:
+        shells, given = organ.shells, (self.fusion, organ.region, organ.start, organ.zoomed, organ.shell_share)
+        if shells not in _fused or _fused[shells][0] != given:
+            if organ.zoomed is None:
+                _fused[shells] = given, self.fusion(shells, organ.region, organ.start)
+            else:
+                _fused[shells] = given, self.fusion.refine(shells, organ.zoomed, organ.shell_share)
+        return _fused[shells][1]
 
 
 class FuseShellsd(OnKeys):
@@ -34,19 +50,23 @@ class FuseShellsd(OnKeys):
 
 
 class TrimSurfaces(Transform):
-    """Cut off the lobes that hold background clicks, then drop each organ's stray pieces."""
+    """Drop the stray pieces that shells left, then add and take away what the clicks ask for."""
 
     def __call__(self, organs: Sequence[OrganShells]) -> list[OrganShells]:
-        return [o if o.surface is None else replace(o, surface=self._trim(o, o.surface)) for o in organs]
+        return [replace(organ, surface=self._trim(organ)) for organ in organs]
 
     @staticmethod
-    def _trim(organ: OrganShells, surface: Field) -> Field | None:
-        prompt = organ.prompt
-        if len(prompt.background_world):
-            surface = cut_at_clicks(surface, prompt.background_world, prompt.foreground_world)
-        inside = surface.holding(surface.values > 0)
-        kept = main_pieces(inside, prompt.foreground_world)
-        return surface.holding(torch.where(kept, surface.values, -surface.values.abs())) if kept.any() else None
+    def _trim(organ: OrganShells) -> Field | None:
+        surface = organ.surface
+        if surface is not None and len(organ.shells):
+            if surface not in _trimmed:
+                kept = main_pieces(surface.holding(surface.values > 0), 0.25 if organ.zoomed is None else 0.05)
+                _trimmed[surface] = surface.holding(torch.where(kept, surface.values, -surface.values.abs()))
+            surface = _trimmed[surface]
+        if surface is None and organ.edits:
+            first = organ.edits[0].depth_mm
+            surface = first.holding(torch.full_like(first.values, -FAR_MM))
+        return apply_edits(surface, organ.edits) if surface is not None and organ.edits else surface
 
 
 class TrimSurfacesd(OnKeys):

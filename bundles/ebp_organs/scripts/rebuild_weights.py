@@ -1,40 +1,37 @@
-"""Rebuild the shipped weights by self-training. The model card describes the data; a stopped run resumes.
+"""Rebuild the shipped weights from nothing. The model card describes the data; a stopped run resumes.
 
-Round 0 learns from the labelled scans and from scans painted from label maps. Each later round starts from the
-weights before it, and also learns from the organs that those weights find in the scans which nobody labelled.
+The model's four networks learn apart, each through ``train.json``, and are joined after each round. From the second
+round on they also learn from the organs that the last round's model finds in the scans which nobody labelled.
 """
 
 from __future__ import annotations
 
 import argparse
-import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from monai.bundle import run
-from monai.transforms import SpatialCrop
-from monai_ebp.benchmark.paint import paint_dataset
+from training_data import assemble, unlabelled_cases
 
-from monai_ebp.data.tasks import task_cases, task_labels
-from monai_ebp.data.volumes import empty_label, read_ct, read_label
-from monai_ebp.data.writing import write_files
 from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
-DRAW_WEIGHTS = {"abdomen": 2.0, "liver": 1.0, "chest": 0.45, "upper chest": 0.12, "painted": 0.14}
-CPU_BATCH = {"patch": [64, 56, 32], "cache_mb": 8000}
-GPU_BATCH = {"cases_per_step": 6, "shells_per_case": 20, "patch": [80, 64, 64], "epoch_length": 500, "cache_mb": 20_000}
-LEAST_AGREEMENT = 0.935
-"""An organ on which the shells agree less than this stays unlabelled."""
-LEAKING = {
-    "liver_5": ["right kidney"],
-    "4dlung_113": ["spleen"],
-    "lidc_0002": ["liver", "spleen"],
-    "lidc_0293": ["liver"],
-    "lungdx_A0001": ["liver"],
-}
-"""So do these, whose overlays show leaks into the bowel or stomach that self-training would only entrench."""
+VALIDATION = ("btcv_0021", "btcv_0034")
+PARTS = {"locator": ("locator", 2), "zoom": ("zoom", 4), "shells": ("body", 4), "pose": ("pose", 6)}
+"""For each network: its attribute in the model, and the cases that a step draws."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """Hundreds of steps for each network that learns, settings of ``train.json``, and the cases that are held out."""
+
+    epochs: dict[str, int]
+    settings: dict[str, Any]
+    held_out: tuple[str, ...] = VALIDATION
+
+
+ROUNDS = [Round({"locator": 24, "zoom": 20, "shells": 20}, {"unusual_share": 0.0})]
 
 
 def run_bundle(config: str, **settings: Any) -> None:
@@ -42,93 +39,62 @@ def run_bundle(config: str, **settings: Any) -> None:
     run(config_file=str(BUNDLE / "configs" / config), bundle_root=str(BUNDLE), **settings)
 
 
-def model_label(case: dict[str, Any], organs: dict[str, int], found: Path, folder: Path) -> dict[str, Any]:
-    """Write a label with the case's own organs and, for the others, those in ``found``. Returns its entry."""
-    given = read_label(case["label"])
-    label = read_label(found / f"{case['case']}_seg.nii.gz")
-    report = json.loads((found / f"{case['case']}_report.json").read_text())["structures"]
-    doubtful = [name for name, entry in report.items() if entry["found"] and entry["shell_agreement"] < LEAST_AGREEMENT]
-    doubtful += LEAKING.get(case["case"], [])
-    for name, value in organs.items():
-        if name in doubtful or name in case["labels"]:
-            label[label == value] = 0
-    for name in organs.keys() & case["labels"].keys():
-        label[given == case["labels"][name]] = organs[name]
-    path = folder / f"{case['case']}.nii.gz"
-    write_files({path: label})
-    return {"label": str(path), "organs": [name for name in organs if name in case["labels"] or name not in doubtful]}
+def train_part(part: str, index: int, roots: list[str], start: Path | None, folder: Path) -> None:
+    """Train one network for one round."""
+    run_bundle(
+        "train.json",
+        dataset_dir=roots,
+        output_dir=str(folder / part),
+        checkpoint=start and str(start),
+        network_defaults={"pose": True},
+        networks=[part],
+        epochs=ROUNDS[index].epochs[part],
+        cases_per_step=PARTS[part][1],
+        patch=[56, 48, 40],
+        boxes=4,
+        unnamed_share=0.3 if part == "zoom" else 0.0,
+        cache_mb=8000,
+        seed=index,
+        fold="$None",
+        **ROUNDS[index].settings,
+    )
+    (folder / part / "finished").touch()
 
 
-def upper_chest(case: dict[str, Any], organs: dict[str, int], folder: Path) -> dict[str, Any]:
-    """Write the part of an RAS chest scan that holds the upper third of its lungs, where none of the organs can be."""
-    lowest = int(read_label(case["label"]).as_tensor()[0].nonzero()[:, 2].float().quantile(0.67))
-    scan = SpatialCrop(roi_slices=[slice(None), slice(None), slice(lowest, None)])(read_ct(case["image"]))
-    image, label = (folder / f"{case['case']}_{part}.nii.gz" for part in ("upper", "empty"))
-    write_files({image: scan, label: empty_label(scan)})
-    return {"image": str(image), "label": str(label), "organs": list(organs), "weight": DRAW_WEIGHTS["upper chest"]}
-
-
-def assemble(roots: dict[str, Path], held_out: list[str], teacher: Path | None, folder: Path) -> list[str]:
-    """Write the ``dataset.json`` of one round, and return the roots to train on."""
-    organs = task_labels(roots["abdomen"])
-    sets = {name: task_cases(root, fold=None) for name, root in roots.items()}
-    if teacher is None:
-        del sets["chest"]
-    else:
-        scans = [case["image"] for name in ("liver", "chest") for case in sets[name]]
-        thorough = {"inferer#pivots": 80, "checkpoint": str(teacher)}
-        run_bundle("inference.json", dataset_dir=scans, output_dir=str(folder / "found"), **thorough)
-    for name, cases in sets.items():
-        relabel = teacher is not None and name in ("liver", "chest")
-        entries = [
-            {
-                "image": case["image"],
-                "label": case["label"],
-                "organs": case.get("labelled"),
-                "weight": DRAW_WEIGHTS[name],
-            }
-            | (model_label(case, organs, folder / "found", folder / name) if relabel else {})
-            for case in cases
-            if not case["case"].startswith(tuple(held_out))
-        ]
-        if name == "chest":
-            entries += [upper_chest(case, organs, folder / name) for case in cases]
-        labels = {value: organ for organ, value in (organs if relabel else cases[0]["labels"]).items()}
-        write_files({folder / name / "dataset.json": {"labels": {0: "background", **labels}, "training": entries}})
-    return [str(folder / name) for name in sets]
+def join(parts: list[str], start: Path | None, folder: Path) -> None:
+    """Write the round's ``model.pt``."""
+    model = load_network(start or folder / parts[0] / "model.pt", "ebp_organs")
+    for part in parts:
+        trained = load_network(folder / part / "model.pt", "ebp_organs").get_submodule(PARTS[part][0])
+        model.get_submodule(PARTS[part][0]).load_state_dict(trained.state_dict())
+    save_network(model, folder / "model.pt", half=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="holds the MSD-layout roots abdomen, liver and chest, and shapes/btcv")
+    parser.add_argument("data", type=Path, help="holds abdomen, liver, chest, unlabelled and shapes/btcv")
+    parser.add_argument("btcv", type=Path, help="the MSD root of the whole BTCV scans")
     parser.add_argument("work", type=Path, help="where everything is written; the result is model.pt")
-    parser.add_argument("--minutes", type=float, nargs="+", default=[20, 28, 43, 75], help="of training in each round")
-    parser.add_argument("--hold-out", nargs="+", default=[], metavar="CASE", help="subjects to keep out of training")
-    arguments = parser.parse_args()
-    data, work = arguments.data.resolve(), arguments.work.resolve()
-    torch.backends.cudnn.benchmark = True
-
-    roots = {name: data / name for name in ("abdomen", "liver", "chest")} | {"painted": work / "painted"}
-    if not (roots["painted"] / "dataset.json").exists():
-        paint_dataset(data / "shapes" / "btcv", roots["painted"], copies=3, extremities=8)
-    teacher = None
-    for index, minutes in enumerate(arguments.minutes):
-        folder = work / f"round{index}"
-        if not (folder / "finished.pt").exists():
-            run_bundle(
-                "train.json",
-                dataset_dir=assemble(roots, arguments.hold_out, teacher, folder),
-                output_dir=str(folder),
-                checkpoint=teacher and str(teacher),
-                minutes=minutes,
-                epochs=10_000,
-                seed=index,
-                fold="$None",
-                **(GPU_BATCH if torch.cuda.is_available() else CPU_BATCH),
-            )
-            save_network(load_network(folder / "model.pt", "ebp_organs"), folder / "finished.pt", half=True)
-        teacher = folder / "finished.pt"
-    (work / "model.pt").write_bytes((folder / "finished.pt").read_bytes())
+    parser.add_argument("--only", nargs="+", choices=PARTS, help="train these for one round, beside other processes")
+    given = parser.parse_args()
+    data, start = given.data.resolve(), None
+    for index, plan in enumerate(ROUNDS):
+        folder = given.work.resolve() / f"round{index}"
+        if not (folder / "model.pt").exists():
+            listing = folder / "data" / "roots.txt"
+            if not listing.exists():
+                found = start and folder / "found"
+                if found:
+                    scans = [str(case["image"]) for case in unlabelled_cases(data)]
+                    run_bundle("inference.json", dataset_dir=scans, output_dir=str(found), checkpoint=str(start))
+                listing.write_text("\n".join(assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found)))
+            for part in given.only or plan.epochs:
+                if not (folder / part / "finished").exists():
+                    train_part(part, index, listing.read_text().splitlines(), start, folder)
+            if given.only:
+                return
+            join(list(plan.epochs), start, folder)
+        start = folder / "model.pt"
 
 
 if __name__ == "__main__":

@@ -1,0 +1,129 @@
+"""A scan as the default model sees it: upright, at an adult's size, and with its organs roughly found."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from monai_ebp.errors import InputError
+from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.pooling import windowed_scan
+from monai_ebp.inferers.coarse import CoarseMap
+from monai_ebp.networks.boundary import ElasticBoundaryNet
+from monai_ebp.networks.locator import Locator
+from monai_ebp.networks.pose import HEADINGS, PoseNet
+from monai_ebp.networks.zoom import WIDE_WINDOW_HU
+
+__all__ = ["Scene"]
+
+_SAME = torch.eye(4, dtype=torch.float64)
+_MIRROR = torch.diag(torch.tensor([-1.0, 1, 1, 1], dtype=torch.float64))
+_WAYS = ("right", "front", "head", "left", "back", "feet")
+_SIZE_TOLERANCE = 1.4
+_MORE_EVIDENCE = 0.4
+
+
+def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, bool, Tensor]:
+    """Return the logits of the front's and the head's headings, whether it is mirrored, and its (3,) stretch to size."""
+    cube = pose.cube(image)
+    inputs = Locator.view(image, cube.points_world(image.values.device), cube.spacing_mm)
+    front, head, mirrored, log_size = (each[0].cpu() for each in pose(inputs[None]))
+    return front, head, bool(mirrored > 0), log_size.exp().double() / cube.spacing_mm[0]
+
+
+def _guess(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor]:
+    """Return the (4, 4) exchange of axes that would put the patient upright, and the (3,) stretch after it."""
+    front, head, mirrored, stretch = _ask(pose, image)
+    at_right_angles = (HEADINGS @ HEADINGS.T) == 0
+    best = int((front[:, None] + head).masked_fill(~at_right_angles, -torch.inf).argmax())
+    ahead, up = HEADINGS[best // 6], HEADINGS[best % 6]
+    turn = torch.block_diag(torch.stack([torch.linalg.cross(ahead, up), ahead, up]), _SAME[:1, :1])
+    if not turn.equal(_SAME):
+        *_, mirrored, stretch = _ask(pose, image.moved(turn))
+    return _MIRROR @ turn if mirrored else turn, stretch
+
+
+def _describe(turn: Tensor) -> str:
+    if turn.equal(_MIRROR):
+        return (
+            "the scan is mirrored: its header has left and right exchanged, or the patient has situs inversus. Sides "
+            "are named as if the header were wrong, with the liver on the right; for situs inversus, set situs_inversus"
+        )
+    headings = (turn[:3, :3] @ HEADINGS.T).argmax(1).tolist()
+    wrong = [f"{_WAYS[axis]} for {_WAYS[way]}" for axis, way in enumerate(headings) if way != axis]
+    return f"the header's orientation is wrong: it takes the patient's {', '.join(wrong)}. Organs follow the anatomy"
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """All fields are in the upright world, which is the header's unless that is wrong or the patient is a child.
+
+    Args:
+        scan: the voxels in HU.
+        image: the same as the networks see them.
+        coarse: what the locator found.
+        to_upright: the (4, 4) matrix from the header's world.
+        notes: what the user should know of that matrix.
+        doubt: the reason, if any, for which every mask of this scan needs review.
+        answers: what has been worked out so far, so that a further click costs little.
+    """
+
+    scan: Field
+    image: Field
+    coarse: CoarseMap
+    to_upright: Tensor
+    notes: tuple[str, ...] = ()
+    doubt: tuple[str, ...] = ()
+    answers: dict[Hashable, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, scan: Field, network: ElasticBoundaryNet, situs_inversus: bool = False) -> Scene:
+        """Believe the header, unless the pose network doubts it and the locator then finds more of the organs."""
+        believed = cls._under(_MIRROR if situs_inversus else _SAME, scan, network)
+        if network.pose is None:
+            return believed
+        turn, stretch = _guess(network.pose, believed.image)
+        if situs_inversus and turn.equal(_MIRROR):
+            turn = _SAME
+        size = float(stretch.log().mean().exp())
+        uneven = float(stretch.max() / stretch.min()) > _SIZE_TOLERANCE * 1.2
+        resized = uneven or not 1 / _SIZE_TOLERANCE < size < _SIZE_TOLERANCE
+        if turn.equal(_SAME) and not resized:
+            return believed
+        factors = stretch if uneven else torch.full((3,), size if resized else 1.0, dtype=torch.float64)
+        other = cls._under(torch.block_diag(factors.diag(), _SAME[:1, :1]) @ turn @ believed.to_upright, scan, network)
+        if other.coarse.evidence < max(believed.coarse.evidence + _MORE_EVIDENCE * (1 + 2 * resized), 1.5):
+            return believed
+        if resized and (uneven or size < 1 or all(abs(mm - 1) < 1e-6 for mm in scan.grid.spacing_mm)):
+            stated, likely = (" x ".join(f"{mm:.2g}" for mm in each.grid.spacing_mm) for each in (scan, other.scan))
+            raise InputError(
+                f"the body's size does not fit the voxel size of {stated} mm; an adult's would be about {likely} mm. "
+                "Restore the spacing in the header"
+            )
+        notes = [] if turn.equal(_SAME) else [_describe(turn)]
+        doubt = ["the header does not fit the anatomy"] * len(notes)
+        if resized:
+            notes.append(f"the patient is {1 / size:.0%} of an adult's size; if that is no child, the voxel size is wrong")
+            doubt.append("the model learnt from adults only")
+        return replace(other, notes=tuple(notes), doubt=tuple(doubt))
+
+    @classmethod
+    def _under(cls, to_upright: Tensor, scan: Field, network: ElasticBoundaryNet) -> Scene:
+        scan = scan.moved(to_upright)
+        image = network.view(scan.values, scan.voxel_to_world)
+        return cls(scan, image, CoarseMap.of(image, network.locator), to_upright)
+
+    @cached_property
+    def wide(self) -> Field:
+        """The scan in the wide window, on the grid of ``image``."""
+        return windowed_scan(self.scan.values, self.scan.voxel_to_world, WIDE_WINDOW_HU, min(self.image.grid.spacing_mm))
+
+    @property
+    def as_stated(self) -> bool:
+        """Whether the upright world is the header's."""
+        return self.to_upright.equal(_SAME)
