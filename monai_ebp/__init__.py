@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 from monai_ebp.errors import InputError
 
 if TYPE_CHECKING:
-    from monai_ebp.api import render_drr, segment, unproject
+    from monai_ebp.api import outline, render_drr, segment, unproject
 
-__all__ = ["InputError", "render_drr", "segment", "unproject"]
+__all__ = ["InputError", "outline", "render_drr", "segment", "unproject"]
 
 
 def __getattr__(name: str) -> Any:

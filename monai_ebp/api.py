@@ -1,4 +1,4 @@
-"""The three functions. Each builds its parts from a bundle's own `inference.json`, or is one transform."""
+"""The functions. Each builds its parts from a bundle's own `inference.json`, or is one transform."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from monai_ebp.errors import InputError
 from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.paths import BUNDLES
 
-__all__ = ["inference_config", "render_drr", "segment", "unproject"]
+__all__ = ["inference_config", "outline", "render_drr", "segment", "unproject"]
 
 PathLike = str | os.PathLike[str]
 
@@ -33,6 +33,8 @@ def segment(
     points: Sequence[Sequence[float]] | None = None,
     output_dir: PathLike | None = None,
     *,
+    background: Sequence[Sequence[float]] | None = None,
+    situs_inversus: bool = False,
     series: str | int | None = None,
     formats: str | Sequence[str] | None = None,
     overwrite: bool = False,
@@ -47,6 +49,8 @@ def segment(
         box: `[i0, i1, j0, j1, k0, k1]` round one organ, in voxel indices of `ct`, each range without its end.
         points: `[[i, j, k], ...]` inside one organ.
         output_dir: where to write the mask, the report and a preview; by default nothing is written.
+        background: `[[i, j, k], ...]` outside it.
+        situs_inversus: the patient's organs lie mirrored.
         series: the number, UID or description of the DICOM series to take, if the folder holds several.
         formats: further files to write, of "dicom-seg", "rtstruct", "seg.nrrd" and "stl".
         overwrite: compute again what `output_dir` already holds, and replace it even if it was changed.
@@ -60,8 +64,35 @@ def segment(
         InputError: with one line that names the file or value and the cause.
     """
     settings: dict[str, Any] = {"organs": organs, "box": box, "points": points, "series": series, "device": device}
-    settings |= {"formats": formats, "overwrite": overwrite}
+    settings |= {"background": background, "situs_inversus": situs_inversus, "formats": formats, "overwrite": overwrite}
     item = _run_one("ebp_organs", ct, output_dir, checkpoint, settings)
+    return _with_meta(item["pred"], report=item["result"])
+
+
+def outline(
+    ct: Source,
+    box: Sequence[int] | None = None,
+    points: Sequence[Sequence[float]] | None = None,
+    background: Sequence[Sequence[float]] | None = None,
+    mask: Source | None = None,
+    output_dir: PathLike | None = None,
+    *,
+    series: str | int | None = None,
+    formats: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    device: str | torch.device | None = None,
+) -> MetaTensor:
+    """Outline whatever a box, clicks or a rough mask point at in one CT. The arguments are those of `segment`, and:
+
+    Args:
+        mask: a file or tensor from any tool. Alone, it is moved onto the boundary; with clicks, it is edited near them.
+
+    Returns:
+        The (1, X, Y, Z) uint8 mask, 1 inside the structure, with the report in `.meta["report"]`.
+    """
+    settings: dict[str, Any] = {"box": box, "points": points, "background": background, "series": series}
+    settings |= {"mask": Path(mask) if isinstance(mask, str) else mask, "formats": formats, "overwrite": overwrite}
+    item = _run_one("ebp_organs", ct, output_dir, None, {**settings, "device": device, "overlay": "outline.json"})
     return _with_meta(item["pred"], report=item["result"])
 
 
@@ -129,14 +160,17 @@ def unproject(
     return _with_meta(item["pred"], report=item["result"], prob=item["prob"].as_tensor().cpu())
 
 
-def inference_config(bundle: str, checkpoint: PathLike | None = None, **settings: Any) -> ConfigParser:
-    """A shipped bundle's `inference.json` with `settings` in place, and a network that stays loaded between calls.
+def inference_config(
+    bundle: str, checkpoint: PathLike | None = None, overlay: str | None = None, **settings: Any
+) -> ConfigParser:
+    """A shipped bundle's `inference.json` with an `overlay` and `settings` in place, and a network that stays loaded between calls.
 
     A setting of `None` keeps the config's own value. Give paths as `Path`, since MONAI evaluates some strings.
     """
     root = BUNDLES / bundle
     # The configs name classes by full path, so MONAI's slow scan of its modules for short names is left out.
-    config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"), excludes="monai")
+    files = [str(root / "configs" / name) for name in ("inference.json", overlay) if name]
+    config = ConfigParser(ConfigParser.load_config_files(files), excludes="monai")
     config["bundle_root"] = root
     for key, value in settings.items():
         if isinstance(value, str) and value.startswith(("$", "@", "%")):

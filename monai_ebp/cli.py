@@ -43,7 +43,7 @@ class _Parser(argparse.ArgumentParser):
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="monai-ebp", description="Organ masks from CT, and 3D masks from one X-ray.")
     parser.add_argument("--version", action="version", version=version("monai-ebp"))
-    commands = parser.add_subparsers(required=True, metavar="{segment,unproject,drr,bundles}")
+    commands = parser.add_subparsers(required=True, metavar="{segment,outline,unproject,drr,bundles}")
 
     def add(name: str, command: Any, purpose: str, inputs: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
@@ -56,8 +56,13 @@ def _parser() -> argparse.ArgumentParser:
     scans = "a NIfTI, NRRD or MHA file, a DICOM series, a zip, a folder of those, or an MSD root"
     segment = add("segment", _segment, "segment organs in CT", scans)
     segment.add_argument("--organs", nargs="+", action="extend", metavar="NAME", help="default: all the weights know")
-    segment.add_argument("--box", nargs="+", metavar="INDEX", help="i0 i1 j0 j1 k0 k1 round one organ, in voxels")
-    segment.add_argument("--points", nargs="+", action="extend", metavar="INDEX", help="i j k inside one organ")
+    segment.add_argument("--situs-inversus", "--situs_inversus", action="store_true", help="the organs lie mirrored")
+    outline = add("outline", partial(_segment, overlay="outline.json"), "outline any one structure in a CT", scans)
+    outline.add_argument("--mask", type=Path, metavar="FILE", help="a rough mask to move onto the boundary or to edit")
+    for sub in (segment, outline):
+        sub.add_argument("--box", nargs="+", metavar="INDEX", help="i0 i1 j0 j1 k0 k1 round one structure, in voxels")
+        sub.add_argument("--points", nargs="+", action="extend", metavar="INDEX", help="i j k inside it")
+        sub.add_argument("--background", nargs="+", action="extend", metavar="INDEX", help="i j k outside it")
 
     films = "a PNG, JPEG, NIfTI or DICOM film, or a folder of them"
     unproject = add("unproject", _unproject, "recover a 3D mask and its volume from a frontal X-ray", films)
@@ -72,11 +77,12 @@ def _parser() -> argparse.ArgumentParser:
     drr.add_argument("--view", default="PA", help="PA, AP or lateral; default: %(default)s")
 
     formats = "further files: seg.nrrd, stl and, for a DICOM CT, dicom-seg, rtstruct"
-    for sub in (segment, drr):
+    for sub in (segment, outline, drr):
         sub.add_argument("--series", help="number, UID or description of the DICOM series to take")
     for sub in (segment, unproject):
-        sub.add_argument("--formats", nargs="+", action="extend", metavar="NAME", help=formats)
         sub.add_argument("--checkpoint", type=Path, help="default: the shipped weights")
+    for sub in (segment, outline, unproject):
+        sub.add_argument("--formats", nargs="+", action="extend", metavar="NAME", help=formats)
         sub.add_argument("--device", help="cpu or cuda; default: a GPU if there is one")
 
     bundles = commands.add_parser("bundles", help="copy the two bundles into a folder")
@@ -94,16 +100,16 @@ def _numbers(name: str, words: Sequence[str]) -> list[float]:
     return [int(number) if number.is_integer() else number for number in numbers]
 
 
-def _segment(organs: list[str] | None, box: list[str] | None, points: list[str] | None, **settings: Any) -> None:
+def _segment(organs: list[str] | None = None, box: list[str] | None = None, **settings: Any) -> None:
     if organs:
         settings["organs"] = [name.strip(" '\"") for name in re.findall(r"[^,\[\]]+", ",".join(organs))]
     if box:
         settings["box"] = _numbers("box", box)
-    if points:
-        indices = _numbers("points", points)
+    for kind in (kind for kind in ("points", "background") if settings[kind]):
+        indices = _numbers(kind, settings[kind])
         if not indices or len(indices) % 3:
-            raise InputError(f"--points takes three indices a point, not {len(indices)}")
-        settings["points"] = [indices[start : start + 3] for start in range(0, len(indices), 3)]
+            raise InputError(f"--{kind} takes three indices a point, not {len(indices)}")
+        settings[kind] = [indices[start : start + 3] for start in range(0, len(indices), 3)]
     _run_bundle("ebp_organs", settings)
 
 

@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "monai_ebp"
 
-GEOMETRY = ["geometry", "shells", "projection", "surface"]
+GEOMETRY = ["geometry", "shells", "projection", "surface", "simulation"]
 ORDER = [
     *("errors", "paths", "lazy"),
     *GEOMETRY,

@@ -32,7 +32,12 @@ class LocatorObjective(nn.Module):
     """
 
     def __init__(
-        self, network: BoundaryNet, patch: Sequence[int] = (56, 48, 40), patches: int = 2, unusual_share: float = 0.15, key: str = "training_case"
+        self,
+        network: BoundaryNet,
+        patch: Sequence[int] = (56, 48, 40),
+        patches: int = 2,
+        unusual_share: float = 0.15,
+        key: str = "training_case",
     ) -> None:
         super().__init__()
         self.network, self.patch, self.patches, self.key = network, tuple(patch), patches, key

@@ -48,7 +48,9 @@ class PoseObjective(nn.Module):
         front, head, mirrored, log_size = pose(inputs.contiguous(memory_format=torch.channels_last_3d))
         _, true_front, true_head = (HEADINGS.to(turns) @ turns).argmax(1).unbind(1)
         headings = functional.cross_entropy(torch.cat([front, head]), torch.cat([true_front, true_head]))
-        mirroring = functional.binary_cross_entropy_with_logits(mirrored, (turns[:, 0, 0] < 0).float(), reduction="none")
+        mirroring = functional.binary_cross_entropy_with_logits(
+            mirrored, (turns[:, 0, 0] < 0).float(), reduction="none"
+        )
         upright = (true_front == 1) & (true_head == 2)
         return {
             "pose": headings + 2 * (mirroring * upright).mean(),
@@ -67,7 +69,9 @@ class PoseObjective(nn.Module):
             image = image[:, :, first : first + kept]
         turn = torch.diag(torch.tensor([-1.0 if chance(0.5) else 1.0, 1, 1, 1]).double())
         if chance(0.5):
-            turn[:3, :3] = (torch.eye(3) * (2 * torch.randint(2, (3,)) - 1))[torch.randperm(3) if chance(0.6) else [0, 1, 2]]
+            turn[:3, :3] = (torch.eye(3) * (2 * torch.randint(2, (3,)) - 1))[
+                torch.randperm(3) if chance(0.6) else [0, 1, 2]
+            ]
         thinning = torch.diag(torch.tensor([1, 1, 1 / uniform(0.7, 5) if chance(0.25) else 1, 1]).double())
         header = turn @ thinning @ draw_motion()
         cube = PoseNet.cube(Field(image.values, header @ image.voxel_to_world))

@@ -55,7 +55,9 @@ def _draw_frame(zoom: ZoomNet, inside_world: Tensor, partial: bool) -> VoxelGrid
         return zoom.frame(inside_world[torch.randint(len(inside_world), (1,))], half_mm)
     size_mm = inside_world.amax(0) - inside_world.amin(0)
     margins_mm = 2 + zoom.margin_mm(size_mm) + torch.randn(2, 3) * (2.5 + 0.035 * size_mm)
-    return zoom.frame(inside_world, margins_mm + (torch.rand(2, 3) < 0.06) * torch.randn(2, 3).clamp(-1.5, 3) * 0.25 * size_mm)
+    return zoom.frame(
+        inside_world, margins_mm + (torch.rand(2, 3) < 0.06) * torch.randn(2, 3).clamp(-1.5, 3) * 0.25 * size_mm
+    )
 
 
 class ZoomObjective(nn.Module):
@@ -73,7 +75,12 @@ class ZoomObjective(nn.Module):
     """
 
     def __init__(
-        self, network: BoundaryNet, boxes: int = 4, unnamed_share: float = 0.3, unusual_share: float = 0.15, key: str = "training_case"
+        self,
+        network: BoundaryNet,
+        boxes: int = 4,
+        unnamed_share: float = 0.3,
+        unusual_share: float = 0.15,
+        key: str = "training_case",
     ) -> None:
         super().__init__()
         self.network, self.boxes, self.unnamed_share, self.key = network, boxes, unnamed_share, key
@@ -191,7 +198,10 @@ class ZoomObjective(nn.Module):
             motion[:, 0] *= -1
         grid = _draw_frame(zoom, apply_affine(motion, inside_world), partial)
         points = warped_points(grid, motion, uniform(0, 1.6) * min(sorted(grid.spacing_mm)[1] + 1, 4), device)
-        pooled_mm = [max(mm, uniform(0, 3.5) if axis < 2 else uniform(0, 7)) if chance(0.3) else mm for axis, mm in enumerate(grid.spacing_mm)]
+        pooled_mm = [
+            max(mm, uniform(0, 3.5) if axis < 2 else uniform(0, 7)) if chance(0.3) else mm
+            for axis, mm in enumerate(grid.spacing_mm)
+        ]
         seen, labels = zoom.view(image, wide, points, pooled_mm), case.labels.sample(points, nearest=True)
         seen[0] = (restain(seen[0] - 1, labels, grid, len(case.labelled)) + 1) * seen[1]
         truth = torch.zeros_like(labels)

@@ -24,7 +24,7 @@ from monai_ebp.inferers.scene import Scene
 from monai_ebp.inferers.zooming import Zoom, extent_world, logit_depth
 from monai_ebp.networks.boundary import BoundaryNet, ElasticBoundaryNet, StepModel
 from monai_ebp.networks.checkpoints import load_network
-from monai_ebp.networks.zoom import ANY, ZoomNet
+from monai_ebp.networks.zoom import ANY
 from monai_ebp.paths import BUNDLES
 from monai_ebp.shells.directions import DirectionGrid
 from monai_ebp.shells.organ import OrganShells, Prompt
@@ -57,7 +57,9 @@ def zoom_for(network: ElasticBoundaryNet, scene: Scene, organ: int) -> Zoom:
 def no_shells(name: str, value: int, scene: Scene, grid: DirectionGrid, prompt: Prompt) -> OrganShells:
     """Return an organ that has not been found."""
     shells = Shells.spheres(scene.image.values.new_zeros(0, 3), 0.0, grid)
-    return OrganShells(name, value, shells, torch.zeros(0, 0), scene.image.grid[(slice(1),) * 3], prompt, notes=scene.notes)
+    return OrganShells(
+        name, value, shells, torch.zeros(0, 0), scene.image.grid[(slice(1),) * 3], prompt, notes=scene.notes
+    )
 
 
 def _volume_ml(surface: Field) -> float:
@@ -144,14 +146,24 @@ class ElasticBoundaryInferer(ShellInferer):
         region = scene.image.grid[scene.image.grid.window(extent, FAR_MM)]
         share = 1.0 if logits is None else calibration.shell_share(name)
         if share:
-            shells, steps_mm = self.refine(network, scene.image, start, network.grid, organ, prompt.box or scene.image.grid)
+            shells, steps_mm = self.refine(
+                network, scene.image, start, network.grid, organ, prompt.box or scene.image.grid
+            )
             result = replace(result, shells=shells, steps_mm=steps_mm)
         if logits is not None:
             zoomed = Field(depth_on(start, region, start.values.device), region.voxel_to_world)
-            result = replace(result, zoomed=zoomed, shell_share=share, doubts=logits[1], confidence=calibration.confidence(logits[1]))
+            result = replace(
+                result, zoomed=zoomed, shell_share=share, doubts=logits[1], confidence=calibration.confidence(logits[1])
+            )
         places = dict(zip(network.organs, scene.coarse.centres_world, strict=True))
         review = scene.doubt + calibration.misplacement(name, extent, places, scene.image.grid)
-        return replace(result, region=region, start=start, usual_ml=None if scene.notes else calibration.usual_ml(name), review=review)
+        return replace(
+            result,
+            region=region,
+            start=start,
+            usual_ml=None if scene.notes else calibration.usual_ml(name),
+            review=review,
+        )
 
     def _zoom(
         self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt, located: Field | None

@@ -75,7 +75,9 @@ class CoarseMap:
         if len(voxels) * self.grid.voxel_ml < _SMALLEST_ML:
             return None
         first = (voxels.amin(0) - 3).clamp(min=0)
-        part = self.probability(organ)[[slice(a, b + 4) for a, b in zip(first.tolist(), voxels.amax(0).tolist(), strict=True)]]
+        part = self.probability(organ)[
+            [slice(a, b + 4) for a, b in zip(first.tolist(), voxels.amax(0).tolist(), strict=True)]
+        ]
         near = torch.zeros_like(part.values).index_put_((voxels - first).unbind(1), part.values.new_ones(()))
         for kernel in ((5, 1, 1), (1, 5, 1), (1, 1, 5)):
             near = functional.max_pool3d(near[None], kernel, 1, [size // 2 for size in kernel])[0]

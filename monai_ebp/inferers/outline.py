@@ -35,7 +35,11 @@ class OutlineInferer(ElasticBoundaryInferer):
         if prompt.box is None and prompt.mask is None and not len(prompt.foreground_world):
             raise InputError("outlining needs a box, a click inside the structure, or a mask")
         shape = (prompt.mask and prompt.mask.grid) or prompt.box
-        key = ("outline", prompt.mask and checksum(prompt.mask.values), shape and (shape.shape, shape.voxel_to_world.numpy().tobytes()))
+        key = (
+            "outline",
+            prompt.mask and checksum(prompt.mask.values),
+            shape and (shape.shape, shape.voxel_to_world.numpy().tobytes()),
+        )
         if key not in scene.answers:
             scene.answers[key] = {"organ": None if shape is None else scene.coarse.organ_in(prompt, _SAME_ORGAN)}
         known = scene.answers[key]
@@ -68,7 +72,11 @@ class OutlineInferer(ElasticBoundaryInferer):
         if (extent := extent_world(start)) is None:
             return result
         region = scene.image.grid[scene.image.grid.window(extent, FAR_MM)]
-        zoomed = start if start.grid.voxel_ml < region.voxel_ml else Field(depth_on(start, region, start.values.device), region.voxel_to_world)
+        zoomed = (
+            start
+            if start.grid.voxel_ml < region.voxel_ml
+            else Field(depth_on(start, region, start.values.device), region.voxel_to_world)
+        )
         measures = doubts(logits.values.sigmoid(), logits.values.sigmoid())
         confidence = Calibration.of(network.settings["calibration"]).confidence(measures)
         return replace(result, region=region, start=start, zoomed=zoomed, shell_share=0.0, confidence=confidence)

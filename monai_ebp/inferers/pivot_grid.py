@@ -15,7 +15,6 @@ from monai_ebp.errors import InputError
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.inferers.box_finder import BoxFinder
-from monai_ebp.inferers.coarse import CoarseMap
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.inferers.prompted import PROMPTS_KEY, ShellInferer
 from monai_ebp.networks.boundary import BoundaryNet
@@ -77,8 +76,12 @@ class PivotGridInferer(ShellInferer):
         organs = [next(answers) if prompt.box else _absent(str(prompt.organ), network, scan.device) for prompt in found]
         return [replace(organ, prompt=prompt) for organ, prompt in zip(organs, prompts, strict=True)]
 
-    def answer(self, network: BoundaryNet, image: Field, coarse: CoarseMap | None, prompt: Prompt) -> OrganShells:
-        """Return the shells for one prompt."""
+    def answer_all(self, network: BoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
+        """Return the shells for each prompt."""
+        image = network.view(scan.values, scan.voxel_to_world)
+        return [self._answer(network, image, prompt) for prompt in prompts]
+
+    def _answer(self, network: BoundaryNet, image: Field, prompt: Prompt) -> OrganShells:
         names = list(network.organs) if prompt.organ is None else [prompt.organ]
         if prompt.box is None or len(names) > 1:
             raise InputError("the paper's method needs a box and the name of the one organ in it")

@@ -11,6 +11,7 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 
 from monai_ebp.data.organs import choose_organs
+from monai_ebp.data.volumes import check_ct
 from monai_ebp.geometry.field import Field
 from monai_ebp.networks.boundary import BoundaryNet
 from monai_ebp.shells.organ import OrganShells, Prompt
@@ -30,6 +31,7 @@ class ShellInferer(Inferer):
     @torch.no_grad()
     def __call__(self, inputs: MetaTensor, network: BoundaryNet, *args: Any, **kwargs: Any) -> list[list[OrganShells]]:  # type: ignore[override]
         """Return the organs of each of (B, 1, X, Y, Z) scans in HU."""
+        check_ct(inputs)
         prompts = inputs.meta.get(PROMPTS_KEY)
         prompts = [Prompt(name) for name in network.organs] if prompts is None else prompts
         if self.names_known_organs:
@@ -43,5 +45,4 @@ class ShellInferer(Inferer):
 
     def answer_all(self, network: BoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
         """Return the organ of each prompt in a scan in HU."""
-        image = network.view(scan.values, scan.voxel_to_world)
-        return [self.answer(network, image, None, prompt) for prompt in prompts]
+        raise NotImplementedError

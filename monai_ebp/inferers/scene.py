@@ -108,7 +108,9 @@ class Scene:
         notes = [] if turn.equal(_SAME) else [_describe(turn)]
         doubt = ["the header does not fit the anatomy"] * len(notes)
         if resized:
-            notes.append(f"the patient is {1 / size:.0%} of an adult's size; if that is no child, the voxel size is wrong")
+            notes.append(
+                f"the patient is {1 / size:.0%} of an adult's size; if that is no child, the voxel size is wrong"
+            )
             doubt.append("the model learnt from adults only")
         return replace(other, notes=tuple(notes), doubt=tuple(doubt))
 
@@ -121,7 +123,9 @@ class Scene:
     @cached_property
     def wide(self) -> Field:
         """The scan in the wide window, on the grid of ``image``."""
-        return windowed_scan(self.scan.values, self.scan.voxel_to_world, WIDE_WINDOW_HU, min(self.image.grid.spacing_mm))
+        return windowed_scan(
+            self.scan.values, self.scan.voxel_to_world, WIDE_WINDOW_HU, min(self.image.grid.spacing_mm)
+        )
 
     @property
     def as_stated(self) -> bool:

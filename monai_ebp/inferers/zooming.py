@@ -26,13 +26,19 @@ _OBEYED_MM = 2.5
 def extent_world(surface: Field | None, level: float = 0.0) -> Tensor | None:
     """Return the (2, 3) lowest and highest world coordinates at which a field is above ``level``, if it is anywhere."""
     window = None if surface is None else bounding_window(surface.values > level)
-    return None if surface is None or window is None else torch.stack(surface.grid[window].corners_world().aminmax(dim=0))
+    return (
+        None if surface is None or window is None else torch.stack(surface.grid[window].corners_world().aminmax(dim=0))
+    )
 
 
 def logit_depth(logits: Field) -> Field:
     """Turn logits into about the signed distance to their zero level, in millimetres."""
     values = logits.values.clamp(-12, 12)
-    squares = [torch.gradient(values, spacing=mm, dim=axis)[0].square_() for axis, mm in enumerate(logits.grid.spacing_mm) if values.shape[axis] > 1]
+    squares = [
+        torch.gradient(values, spacing=mm, dim=axis)[0].square_()
+        for axis, mm in enumerate(logits.grid.spacing_mm)
+        if values.shape[axis] > 1
+    ]
     return logits.holding((values / sum(squares, values.new_tensor(0.1)).sqrt()).clamp_(-FAR_MM, FAR_MM))
 
 
@@ -61,7 +67,10 @@ class Zoom:
             self.organ,
             None if mask is None else depth_on(mask, frame, device) > 0,
             None if prompt.box is None else prompt.box.contains(points),
-            *(apply_affine(to_voxels, c[frame.contains(c)]) for c in (prompt.foreground_world, prompt.background_world)),
+            *(
+                apply_affine(to_voxels, c[frame.contains(c)])
+                for c in (prompt.foreground_world, prompt.background_world)
+            ),
         )
         logits = self.network([given])[0][0]
         logits = Field(torch.where(seen[1] > 0, logits, logits.clamp(max=-1)), frame.voxel_to_world)
@@ -86,7 +95,9 @@ class Zoom:
         """Return the logits of the structure that the prompt's mask roughly outlines."""
         assert prompt.mask is not None
         rough = mask_depth(prompt.mask).to(self.scene.image.values.device)
-        return self.follow(prompt.mask.grid.corners_world() if (extent := extent_world(rough)) is None else extent, prompt, rough, 1)
+        return self.follow(
+            prompt.mask.grid.corners_world() if (extent := extent_world(rough)) is None else extent, prompt, rough, 1
+        )
 
     @staticmethod
     def _cleaned(logits: Field, prompt: Prompt) -> Field:
@@ -105,7 +116,9 @@ class Zoom:
         found = extent_world(logits)
         if found is None:
             return None
-        limits, own = (torch.stack(g.corners_world().aminmax(dim=0)) for g in (prompt.box or self.scene.image.grid, frame))
+        limits, own = (
+            torch.stack(g.corners_world().aminmax(dim=0)) for g in (prompt.box or self.scene.image.grid, frame)
+        )
         outwards, spacing_mm = torch.tensor([[-1.0], [1.0]]), torch.tensor(frame.spacing_mm)
         cut = ((own - found) * outwards < 1.5 * spacing_mm) & ((limits - own) * outwards > spacing_mm)
         found = (found + cut * outwards * 0.4 * (own[1] - own[0])).clamp(limits[0], limits[1])
@@ -116,24 +129,35 @@ class Zoom:
         """Return what each click changes in a surface. Clicks that lie close together share a frame."""
         clicks = prompt.clicks_world.double()
         extent = extent_world(surface)
-        whole = torch.stack(self.network.frame(clicks if extent is None else torch.cat([extent, clicks])).corners_world().aminmax(dim=0))
+        whole = torch.stack(
+            self.network.frame(clicks if extent is None else torch.cat([extent, clicks])).corners_world().aminmax(dim=0)
+        )
         large = whole[1] - whole[0] > 2.6 * _EDIT_REACH_MM
         views: list[tuple[VoxelGrid, Field, Field]] = []
         edits = []
         for index, click in enumerate(clicks):
             adds = index < len(prompt.foreground_world)
-            if surface is not None and surface.grid.contains(click) and surface.sample(click) * (1 if adds else -1) > _OBEYED_MM:
+            if (
+                surface is not None
+                and surface.grid.contains(click)
+                and surface.sample(click) * (1 if adds else -1) > _OBEYED_MM
+            ):
                 continue
             view = next((v for v in views if v[0].widened(-0.4 * _EDIT_REACH_MM * large).contains(click)), None)
             if view is None:
                 limits = torch.where(large, click + torch.tensor([[-_EDIT_REACH_MM], [_EDIT_REACH_MM]]), whole)
                 view = self._proposal(self.network.frame(limits, torch.zeros(2, 3)), surface, prompt)
                 views.append(view)
-            edits.append(click_edit(*view[1:], click, adds, prompt.background_world if adds else prompt.foreground_world))
+            edits.append(
+                click_edit(*view[1:], click, adds, prompt.background_world if adds else prompt.foreground_world)
+            )
         return tuple(edits)
 
     def _proposal(self, frame: VoxelGrid, surface: Field | None, prompt: Prompt) -> tuple[VoxelGrid, Field, Field]:
-        near = [clicks[frame.contains(clicks)].numpy().tobytes() for clicks in (prompt.foreground_world, prompt.background_world)]
+        near = [
+            clicks[frame.contains(clicks)].numpy().tobytes()
+            for clicks in (prompt.foreground_world, prompt.background_world)
+        ]
         key = (self.organ, surface, frame.voxel_to_world.numpy().tobytes(), *near)
         if key not in self.scene.answers:
             proposal = logit_depth(self.look(frame, replace(prompt, box=None), surface))

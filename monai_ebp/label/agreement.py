@@ -55,5 +55,8 @@ class AgreementScores:
             logger.warning("Not offered for labelling: %s", error)
             return {"error": str(error)}
         return {
-            "agreement": min((each["shell_agreement"] for each in structures.values() if each["shell_agreement"] is not None), default=None)
+            "agreement": min(
+                (each["shell_agreement"] for each in structures.values() if each["shell_agreement"] is not None),
+                default=None,
+            )
         }

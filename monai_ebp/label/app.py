@@ -15,6 +15,7 @@ from monailabel.tasks.activelearning.random import Random
 from monai_ebp.data.organs import organ_names
 from monai_ebp.data.suffixes import PICTURE_SUFFIXES, VOLUME_SUFFIXES, suffix_of, visible_entries
 from monai_ebp.label.agreement import AgreementScores
+from monai_ebp.label.handedness import right_handed, served_path
 from monai_ebp.label.models import OrganModel, ServedBundle
 from monai_ebp.label.submissions import with_organs
 from monai_ebp.label.tasks import AutomaticTask, InteractiveTask, LeastAgreement, ScoreAgreement, TrainOrgans, XrayTask
@@ -26,7 +27,25 @@ _SUFFIXES = (*VOLUME_SUFFIXES, *PICTURE_SUFFIXES, ".dcm")
 
 
 class StudiesFolder(LocalDatastore):
-    """MONAI Label's folder of images, without hidden files, and with extensions in either case."""
+    """MONAI Label's folder of images, without hidden files, and with extensions in either case.
+
+    A left-handed scan is served from a right-handed copy in ``copies``.
+    """
+
+    def __init__(self, *arguments: Any, copies: Path, **settings: Any) -> None:
+        self.copies = copies
+        super().__init__(*arguments, **settings)
+
+    def get_image_uri(self, image_id: str) -> str:
+        stored = super().get_image_uri(image_id)
+        return stored and str(right_handed(stored, self.copies))
+
+    def get_image_info(self, image_id: str) -> dict[str, Any]:
+        info = super().get_image_info(image_id)
+        if "path" not in info:
+            return info
+        served = served_path(info["path"], self.copies)
+        return {**info, "path": str(served), "name": served.name, "stored_path": info["path"]}
 
     def _list_files(self, path: str, patterns: Sequence[str]) -> dict[str, str]:
         return {file.name: file.name for file in visible_entries(Path(path)) if suffix_of(file, _SUFFIXES)}
@@ -50,6 +69,7 @@ class EbpApp(MONAILabelApp):
         self.organ_model = OrganModel(trained, *([Path(conf["checkpoint"])] if conf.get("checkpoint") else []))
         self.tuning = FineTuning(self.organ_model, trained)
         self.scores = AgreementScores(self.organ_model, trained.with_name("agreement"))
+        self.xray = XrayTask(ServedBundle("xray_unprojection"))
         super().__init__(app_dir, studies, conf, "monai_ebp", "Organs in CT, and 3D lungs from one X-ray")
 
     def offered_organs(self) -> dict[str, int]:
@@ -58,17 +78,22 @@ class EbpApp(MONAILabelApp):
         return with_organs(known, organ_names(self.conf.get("organs") or None))
 
     def info(self) -> dict[str, Any]:
-        return {**super().info(), "labels": list(self.offered_organs())}
+        return {**super().info(), "labels": list(with_organs(self.offered_organs(), self.xray.info()["labels"]))}
 
     def init_datastore(self) -> StudiesFolder:
         patterns = [f"*{suffix}" for suffix in _SUFFIXES]
-        return StudiesFolder(self.studies, extensions=patterns, auto_reload=settings.MONAI_LABEL_DATASTORE_AUTO_RELOAD)
+        return StudiesFolder(
+            self.studies,
+            copies=Path(self.app_dir, "right_handed"),
+            extensions=patterns,
+            auto_reload=settings.MONAI_LABEL_DATASTORE_AUTO_RELOAD,
+        )
 
     def init_infers(self) -> dict[str, Any]:
         return {
             "ebp_organs": AutomaticTask(self.organ_model),
             "ebp_interactive": InteractiveTask(self.organ_model),
-            "xray_unprojection": XrayTask(ServedBundle("xray_unprojection")),
+            "xray_unprojection": self.xray,
         }
 
     def init_trainers(self) -> dict[str, Any]:

@@ -6,12 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from monai.data import MetaTensor
-
 from monai_ebp.api import inference_config
-from monai_ebp.data.volumes import read_ct
 from monai_ebp.engines.failures import plain_errors
-from monai_ebp.inferers.boundary import CACHE_KEY
 from monai_ebp.paths import BUNDLES
 
 __all__ = ["OrganModel", "ServedBundle", "file_version"]
@@ -29,11 +25,13 @@ class ServedBundle:
     Args:
         name: the bundle.
         checkpoints: the first of these that exists is served, else the shipped weights. Each call looks again.
+        settings: for `inference_config`.
     """
 
-    def __init__(self, name: str, *checkpoints: Path) -> None:
+    def __init__(self, name: str, *checkpoints: Path, **settings: Any) -> None:
         self.root = BUNDLES / name
         self._checkpoints = checkpoints
+        self._settings = {**settings, "dataset#data": (), "handlers": ()}
         self._version = ""
 
     @property
@@ -46,39 +44,24 @@ class ServedBundle:
         checkpoint = self.checkpoint
         with plain_errors():
             if self._version != (version := file_version(checkpoint)):
-                self._config = inference_config(self.root.name, checkpoint, **{"dataset#data": (), "handlers": ()})
+                self._config = inference_config(self.root.name, checkpoint, **self._settings)
                 self._version = version
             return self._config.get_parsed_content(key)
 
     def run(self, item: dict[str, Any]) -> dict[str, Any]:
         """Return the post-processed item."""
         with plain_errors():
-            result: dict[str, Any] = self.part("evaluator").process(self._prepare(item))
+            result: dict[str, Any] = self.part("evaluator").process(self.part("preprocessing")(item))
         return result
-
-    def _prepare(self, item: dict[str, Any]) -> dict[str, Any]:
-        prepared: dict[str, Any] = self.part("preprocessing")(item)
-        return prepared
 
 
 class OrganModel(ServedBundle):
-    """``ebp_organs``. It keeps the last scan, and the coarse map made of it, so that a further click is quick."""
+    """``ebp_organs``. It keeps the last scan loaded, so that a further click is quick."""
 
-    def __init__(self, *checkpoints: Path) -> None:
-        super().__init__("ebp_organs", *checkpoints)
-        self._scans: dict[str, tuple[MetaTensor, dict[str, Any]]] = {}
+    def __init__(self, *checkpoints: Path, overlay: str | None = None) -> None:
+        super().__init__("ebp_organs", *checkpoints, overlay=overlay, prompted=True)
 
     @property
     def organs(self) -> dict[str, int]:
         """The name and label value of each organ that the weights know."""
         return dict(self.part("network_def").organs)
-
-    def _prepare(self, item: dict[str, Any]) -> dict[str, Any]:
-        version = file_version(item["image"])
-        if version not in self._scans:
-            self._scans.clear()
-            self._scans[version] = read_ct(item["image"]), {}
-        scan, cache = self._scans[version]
-        prepared = super()._prepare({**item, "image": scan})
-        prepared["image"].meta[CACHE_KEY] = cache
-        return prepared

@@ -13,6 +13,7 @@ from monailabel.interfaces.tasks.scoring import ScoringMethod
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 
+from monai_ebp.data.dataset_json import organ_key
 from monai_ebp.errors import InputError
 from monai_ebp.label.agreement import AgreementScores
 from monai_ebp.label.models import OrganModel, ServedBundle
@@ -46,7 +47,10 @@ class _BundleTask(InferTask):
     def __call__(self, request: Request) -> tuple[str, Request]:
         if not request["image"]:
             raise InputError("the studies folder has no image of that name")
-        return make_reply(self.model.run({"image": request["image"], **self._keys(request)}), request)
+        return make_reply(self._model_for(request).run({"image": request["image"], **self._keys(request)}), request)
+
+    def _model_for(self, request: Request) -> ServedBundle:
+        return self.model
 
     def _labels(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.model.part("network_def").organs, 1)}
@@ -66,10 +70,18 @@ class AutomaticTask(_BundleTask):
 
 
 class InteractiveTask(_BundleTask):
-    """The one organ that ``label`` names, from ``foreground`` and ``background`` clicks and an ``roi``."""
+    """The structure that ``label`` names, from ``foreground`` and ``background`` clicks and an ``roi``.
+
+    One that the weights in service do not know is outlined by the shipped ones, from the prompts alone.
+    """
 
     def __init__(self, model: OrganModel) -> None:
-        super().__init__(model, InferType.DEEPGROW, "One organ in CT, from clicks or a box")
+        super().__init__(model, InferType.DEEPGROW, "Any one structure in CT, from clicks or a box")
+        self.organ_model, self.outliner = model, OrganModel(overlay="outline.json")
+
+    def _model_for(self, request: Request) -> ServedBundle:
+        known = not request.get("label") or organ_key(request["label"]) in map(organ_key, self.organ_model.organs)
+        return self.model if known else self.outliner
 
     def _keys(self, request: Request) -> Request:
         prompts = {key: request[key] for key in ("foreground", "background", "roi") if request.get(key)}
@@ -109,7 +121,7 @@ class TrainOrgans(TrainTask):
         final = DefaultLabelTag.FINAL
         submissions = [
             Submission(
-                datastore.get_image_uri(name),
+                datastore.get_image_info(name)["stored_path"],
                 datastore.get_label_uri(name, final),
                 datastore.get_label_info(name, final).get("label_info") or (),
             )
@@ -120,7 +132,7 @@ class TrainOrgans(TrainTask):
 
 
 def _unlabelled(datastore: Datastore) -> dict[str, str]:
-    return {name: datastore.get_image_uri(name) for name in sorted(datastore.get_unlabeled_images())}
+    return {name: datastore.get_image_info(name)["stored_path"] for name in sorted(datastore.get_unlabeled_images())}
 
 
 class ScoreAgreement(ScoringMethod):

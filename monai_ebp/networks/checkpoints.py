@@ -47,7 +47,9 @@ def load_stored(path: str | PathLike[str], keys: set[str]) -> dict[str, Any]:
     if not isinstance(content, dict) or not content.keys() >= keys | {"format_version"}:
         raise InputError(f"{path}: a checkpoint for another network: it must hold {', '.join(sorted(keys))}")
     if content["format_version"] not in range(1, FORMAT_VERSION + 1):
-        raise InputError(f"{path}: checkpoint format {content['format_version']}; this release reads 1 to {FORMAT_VERSION}")
+        raise InputError(
+            f"{path}: checkpoint format {content['format_version']}; this release reads 1 to {FORMAT_VERSION}"
+        )
     return _migrate(content)
 
 

@@ -113,6 +113,8 @@ class ZoomNet(nn.Module):
         gain, shift = self.code(torch.cat([scale.to(x), torch.tensor(flags).to(x), 2 * organ], 1)).chunk(2, 1)
         features = self.body(torch.addcmul(shift[..., None, None, None], self.stem(x), 1 + gain[..., None, None, None]))
         # Each box has the shared output kernel plus its organ's, so only one channel is ever computed.
-        kernels = torch.einsum("bo,coijk->bcijk", torch.cat([torch.ones_like(organ[:, :1]), organ], 1), self.head.weight)
+        kernels = torch.einsum(
+            "bo,coijk->bcijk", torch.cat([torch.ones_like(organ[:, :1]), organ], 1), self.head.weight
+        )
         logits = torch.einsum("bcxyz,bcijk->bxiyjzk", features, kernels).reshape(len(x), *x.shape[2:])
         return logits - 1, self.neighbours(features)

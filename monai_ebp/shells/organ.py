@@ -47,7 +47,9 @@ class Prompt:
     def moved(self, motion: Tensor) -> Prompt:
         """Return the prompt at the place to which a (4, 4) matrix takes it."""
         inside, outside = (apply_affine(motion, each) for each in (self.foreground_world, self.background_world))
-        return Prompt(self.organ, self.box and self.box.moved(motion), inside, outside, self.mask and self.mask.moved(motion))
+        return Prompt(
+            self.organ, self.box and self.box.moved(motion), inside, outside, self.mask and self.mask.moved(motion)
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,11 +49,15 @@ def swell(points_world: Tensor, inside_world: Tensor) -> Tensor:
     return centre + offsets * (1 - (1 - 1 / factor) * nearness)
 
 
-def excise(case: TrainingCase, values: Tensor, labels: Tensor, points_world: Tensor, organ: int) -> tuple[Tensor, Tensor]:
+def excise(
+    case: TrainingCase, values: Tensor, labels: Tensor, points_world: Tensor, organ: int
+) -> tuple[Tensor, Tensor]:
     """Return a patch and its labels with an organ taken out by a surgeon, and bowel or fat in its place."""
     gone, centre = labels == organ + 1, case.pivots_world[organ].mean(0)
     middle = case.image.grid.corners_world().mean(0).float()
-    shift = torch.tensor([uniform(0.3, 1), uniform(0.5, 1.3), 0]) * (middle - centre) - torch.tensor([0, 0, uniform(60, 170)])
+    shift = torch.tensor([uniform(0.3, 1), uniform(0.5, 1.3), 0]) * (middle - centre) - torch.tensor(
+        [0, 0, uniform(60, 170)]
+    )
     elsewhere = points_world + shift.to(points_world)
     filling = case.image.sample(elsewhere).masked_fill_(case.labels.sample(elsewhere, nearest=True) > 0, -0.85)
     share = (3 * blur(gone, 0.8)).clamp_(max=1) * (gone | (labels == 0))
@@ -106,7 +110,9 @@ def restain(values: Tensor, labels: Tensor, grid: VoxelGrid, organs: int) -> Ten
         toned.addcmul_(for_some_organs(0.4, 0.15) * grain(grid, uniform(6, 25), device)[0], tissue)
     if chance(0.25):
         lesions = ((grain(grid, uniform(15, 50), device)[0] - uniform(0.4, 1.0)) * 6).clamp_(0, 1)
-        toned = torch.lerp(toned, torch.tensor(uniform(-0.3, 0.1)).to(toned), lesions * (for_some_organs(0.5, 1) != 0) * tissue)
+        toned = torch.lerp(
+            toned, torch.tensor(uniform(-0.3, 0.1)).to(toned), lesions * (for_some_organs(0.5, 1) != 0) * tissue
+        )
     if chance(0.5):
         toned.add_(torch.randn_like(toned), alpha=uniform(0, 0.55) ** 2 / (2 + 30 * grid.voxel_ml**0.5) * 2)
     return toned.clamp_(-1, 1)

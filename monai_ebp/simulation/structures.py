@@ -21,7 +21,11 @@ __all__ = ["draw_lump", "draw_region", "paste"]
 _SIDE = 44
 _HU_PER_UNIT = 187.5
 # For each tissue: how often it is drawn, its HU, and the range of its structures' radii in millimetres.
-_TISSUES = {"bone": (0.33, (220, 2000), (14, 70)), "lung": (0.22, (-930, -550), (35, 130)), "soft": (0.45, (-5, 220), (14, 80))}
+_TISSUES = {
+    "bone": (0.33, (220, 2000), (14, 70)),
+    "lung": (0.22, (-930, -550), (35, 130)),
+    "soft": (0.45, (-5, 220), (14, 80)),
+}
 
 
 def _hounsfield(wide_values: Tensor) -> Tensor:

@@ -63,7 +63,12 @@ class DepthFusion:
         return torch.stack([shells.radii_mm, cosine, weight], 1)
 
     def _vote(
-        self, shells: Shells, maps: Tensor, points_world: Tensor, start: Field | None = None, standing: Tensor | None = None
+        self,
+        shells: Shells,
+        maps: Tensor,
+        points_world: Tensor,
+        start: Field | None = None,
+        standing: Tensor | None = None,
     ) -> Tensor:
         standing = torch.full_like(points_world[:, 0], -1) if standing is None else standing / self.band_mm
         doubt = torch.full_like(points_world[:, 0], self.doubt)
@@ -71,7 +76,9 @@ class DepthFusion:
             doubt[start.sample(points_world) > 0] *= 0.02
         votes = []
         at_once = max(_PAIRS_AT_ONCE * (64 if maps.is_cuda else 1) // len(shells), 1)
-        for points, against, vote in zip(*(each.split(at_once) for each in (points_world, doubt, standing)), strict=True):
+        for points, against, vote in zip(
+            *(each.split(at_once) for each in (points_world, doubt, standing)), strict=True
+        ):
             seen, distance_mm = shells.facing(maps, points)
             radius_mm, cosine, weight = seen.unbind(1)
             depth = (radius_mm - distance_mm).mul_(cosine).div_(self.band_mm).clamp_(-1, 1)

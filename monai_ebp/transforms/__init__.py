@@ -15,8 +15,10 @@ if TYPE_CHECKING:
     from monai_ebp.transforms.pairs import *
     from monai_ebp.transforms.prompts import *
     from monai_ebp.transforms.reconstruction import *
+    from monai_ebp.transforms.refinement import *
     from monai_ebp.transforms.surfaces import *
     from monai_ebp.transforms.training_case import *
     from monai_ebp.transforms.unprojection import *
+    from monai_ebp.transforms.wide_view import *
 else:
     __getattr__ = lazy_names(__name__)

@@ -34,7 +34,9 @@ def _obey_clicks(organ: OrganShells, labels: Field, window: Window) -> Window:
         for voxel in apply_affine(to_voxels, clicks.double()).round().long().tolist():
             if inside:
                 labels.values[tuple(voxel)] = organ.value
-                window = tuple(slice(min(w.start, at), max(w.stop, at + 1)) for w, at in zip(window, voxel, strict=True))
+                window = tuple(
+                    slice(min(w.start, at), max(w.stop, at + 1)) for w, at in zip(window, voxel, strict=True)
+                )
             elif labels.values[tuple(voxel)] == organ.value:
                 labels.values[tuple(voxel)] = 0
     return window
@@ -70,7 +72,12 @@ class MakeLabelMap(Transform):
         for organ in organs:
             window = _obey_clicks(organ, labels, next(windows) if organ.surface else (slice(0, 1),) * 3)
             entry = self._measure(organ, image.as_tensor()[0].cpu(), labels, window) or {**_NOT_FOUND, "review": []}
-            structures[organ.name] = {"label": organ.value, **entry, "prompt": organ.prompt.kind, "shells": len(organ.shells)}
+            structures[organ.name] = {
+                "label": organ.value,
+                **entry,
+                "prompt": organ.prompt.kind,
+                "shells": len(organ.shells),
+            }
         notes = list(dict.fromkeys(note for organ in organs for note in organ.notes))
         return label_map, {"format_version": REPORT_VERSION, "structures": structures, "notes": notes}
 

@@ -9,10 +9,13 @@ from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import MapTransform, Transform
 
-from monai_ebp.data.sources import Source
+from monai_ebp.data.fingerprints import stamp
+from monai_ebp.data.sources import Source, source_files
 from monai_ebp.data.volumes import read_ct, read_label
 
 __all__ = ["LoadCT", "LoadCTd"]
+
+_remembered: dict[Hashable, MetaTensor] = {}
 
 
 class LoadCT(Transform):
@@ -20,13 +23,20 @@ class LoadCT(Transform):
 
     Args:
         series: the number, UID or description of the DICOM series to take from a folder that holds several.
+        remember: keep the last scan, and hand out the same voxels until its files change. Do not write to them.
     """
 
-    def __init__(self, series: str | int | None = None) -> None:
-        self.series = series
+    def __init__(self, series: str | int | None = None, remember: bool = False) -> None:
+        self.series, self._remember = series, remember
 
     def __call__(self, data: Source) -> MetaTensor:
-        return read_ct(data, self.series)
+        if not self._remember or not (files := source_files(data)):
+            return read_ct(data, self.series)
+        key = (stamp(files), getattr(data, "key", None), self.series)
+        if (scan := _remembered.get(key)) is None:
+            _remembered.clear()
+            scan = _remembered[key] = read_ct(data, self.series)
+        return MetaTensor(scan.as_tensor(), meta=dict(scan.meta))
 
 
 class LoadCTd(MapTransform):
@@ -36,11 +46,15 @@ class LoadCTd(MapTransform):
     """
 
     def __init__(
-        self, keys: KeysCollection = "image", label_key: str | None = "label", series: str | int | None = None
+        self,
+        keys: KeysCollection = "image",
+        label_key: str | None = "label",
+        series: str | int | None = None,
+        remember: bool = False,
     ) -> None:
         super().__init__(keys)
         self.label_key = label_key
-        self.load = LoadCT(series)
+        self.load = LoadCT(series, remember)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         item = dict(data)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.organs import organ_names
-from monai_ebp.data.formats import Source
+from monai_ebp.data.sources import Source
 from monai_ebp.data.volumes import read_label
 from monai_ebp.errors import InputError
 from monai_ebp.geometry.distance import bounding_window
@@ -65,18 +65,24 @@ def _mask(source: Source, image: MetaTensor) -> Field:
     """Return the part of the scan's grid round a mask from any tool. Every value but 0 is inside."""
     if isinstance(source, Tensor) and not isinstance(source, MetaTensor):
         if source.shape[-3:] != image.shape[-3:]:
-            raise InputError(f"the mask's size {list(source.shape)} is not the scan's, and it has no affine to place it")
+            raise InputError(
+                f"the mask's size {list(source.shape)} is not the scan's, and it has no affine to place it"
+            )
         source = MetaTensor(source.reshape(image.shape), affine=image.affine)
     inside = Field(read_label(source, like=image).as_tensor()[0] > 0, image.affine)
     window = bounding_window(inside.values, (2, 2, 2))
     if window is None:
-        raise InputError(f"{'the mask' if isinstance(source, Tensor) else source} is empty, so there is nothing to outline")
+        raise InputError(
+            f"{'the mask' if isinstance(source, Tensor) else source} is empty, so there is nothing to outline"
+        )
     return inside[window]
 
 
 def _refuse_contradiction(inside_world: Tensor, outside_world: Tensor, scan: VoxelGrid) -> None:
     to_voxels = torch.linalg.inv(scan.voxel_to_world)
-    inside, outside = (apply_affine(to_voxels, each.double()).round().long().tolist() for each in (inside_world, outside_world))
+    inside, outside = (
+        apply_affine(to_voxels, each.double()).round().long().tolist() for each in (inside_world, outside_world)
+    )
     if both := [voxel for voxel in inside if voxel in outside]:
         raise InputError(f"the voxel {both[0]} is clicked as both inside and outside; remove one of the clicks")
 
@@ -146,7 +152,13 @@ class AttachPromptsd(MapTransform):
         keys: KeysCollection = "image",
     ) -> None:
         super().__init__(keys)
-        self.defaults: dict[str, Any] = {"organs": organs, "box": box, "points": points, "background": background, "mask": mask}
+        self.defaults: dict[str, Any] = {
+            "organs": organs,
+            "box": box,
+            "points": points,
+            "background": background,
+            "mask": mask,
+        }
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         asked = {key: default if data.get(key) is None else data[key] for key, default in self.defaults.items()}

@@ -13,8 +13,8 @@ from monai.transforms import MapTransform, Transform
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.inferers.outline import OutlineInferer
 from monai_ebp.inferers.boundary import shipped_network
+from monai_ebp.inferers.outline import OutlineInferer
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.prompts import AttachPrompts
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
@@ -55,7 +55,9 @@ class RefineMask(Transform):
 class RefineMaskd(MapTransform):
     """Dictionary form of :class:`RefineMask`. It takes clicks from the item's ``"points"`` and ``"background"``."""
 
-    def __init__(self, keys: KeysCollection = "pred", image_key: str = "image", allow_missing_keys: bool = False) -> None:
+    def __init__(
+        self, keys: KeysCollection = "pred", image_key: str = "image", allow_missing_keys: bool = False
+    ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.image_key = image_key
 

@@ -113,7 +113,9 @@ class OrganPreview(Transform):
             if entry.get("review"):
                 pen.rectangle((x - 2, y - 2, x + _TILE + 1, y + _TILE + 1), outline=_REVIEW, width=2)
                 texts.append((f"Review: {'; '.join(entry['review'])}", _REVIEW))
-            wrapped = [(line, colour) for text, colour in texts for line in textwrap.wrap(text, (width - _TILE) // 7 + 2)]
+            wrapped = [
+                (line, colour) for text, colour in texts for line in textwrap.wrap(text, (width - _TILE) // 7 + 2)
+            ]
             for row, (line, colour) in enumerate(wrapped[:6]):
                 pen.text((x + _TILE + 6, y - 2 + row * _LINE), line, colour, font)
         for row, line in enumerate(lines):

@@ -25,7 +25,19 @@ import monai_ebp
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.volumes import read_ct, read_label
 
-LEARNT = ("spleen", "kidney_", "liver", "gallbladder", "esophagus", "stomach", "aorta", "inferior_vena", "portal", "pancreas", "adrenal")
+LEARNT = (
+    "spleen",
+    "kidney_",
+    "liver",
+    "gallbladder",
+    "esophagus",
+    "stomach",
+    "aorta",
+    "inferior_vena",
+    "portal",
+    "pancreas",
+    "adrenal",
+)
 
 
 class Truth:
@@ -33,8 +45,11 @@ class Truth:
 
     def __init__(self, labels, value, affine):
         self.spacing = affine[:3, :3].norm(dim=0).numpy()
-        self.own = ndimage.find_objects((labels.T == value).view(np.uint8))[0][::-1]
-        self.window = tuple(slice(max(s.start - int(40 / mm), 0), s.stop + int(40 / mm)) for s, mm in zip(self.own, self.spacing, strict=True))
+        self.own = ndimage.find_objects((value == labels.T).view(np.uint8))[0][::-1]
+        self.window = tuple(
+            slice(max(s.start - int(40 / mm), 0), s.stop + int(40 / mm))
+            for s, mm in zip(self.own, self.spacing, strict=True)
+        )
         self.mask = labels[self.window] == value
         self.box = [end for side in self.own for end in (side.start, side.stop)]
         self.ml = self.mask.sum() * self.spacing.prod() / 1000
@@ -76,7 +91,7 @@ def walk(hu, truth, box=None, points=(), background=()):
     Without a box, the outside is seeded 100 mm from the clicks.
     """
     reach = (100 / truth.spacing).astype(int)
-    low, high = (np.reshape(box, (3, 2)).T if box else (np.min(points, 0) - reach, np.max(points, 0) + reach))
+    low, high = np.reshape(box, (3, 2)).T if box else (np.min(points, 0) - reach, np.max(points, 0) + reach)
     step = np.maximum(np.ceil(3 / truth.spacing - 0.3), np.ceil((high - low) / 40)).astype(int)
     window = tuple(slice(max(a - s, 0), b + s, s) for a, b, s in zip(low, high, step, strict=True))
     first, values = np.array([side.start for side in window]), hu[window].clip(-1000, 1000) / 1000.0
@@ -89,7 +104,9 @@ def walk(hu, truth, box=None, points=(), background=()):
     with warnings.catch_warnings(action="ignore"):
         small = random_walker(values, seeds, spacing=truth.spacing * step, mode="cg_j", tol=1e-2) == 1
     found = np.zeros(hu.shape, bool, order="F")
-    part = found[tuple(slice(max(a - s // 2, 0), a - s // 2 + n * s) for a, s, n in zip(first, step, small.shape, strict=True))]
+    part = found[
+        tuple(slice(max(a - s // 2, 0), a - s // 2 + n * s) for a, s, n in zip(first, step, small.shape, strict=True))
+    ]
     part[:] = np.kron(small, np.ones(step, bool))[tuple(slice(size) for size in part.shape)]
     return found
 
@@ -104,7 +121,11 @@ def organs(given):
                 def answer(name=name, scan=scan, **clicks):
                     return inside(monai_ebp.segment(scan, name, **clicks))
 
-                yield {"case": case["case"], "name": name, **interact(answer, Truth(labels, value, scan.affine), 5, answer())}
+                yield {
+                    "case": case["case"],
+                    "name": name,
+                    **interact(answer, Truth(labels, value, scan.affine), 5, answer()),
+                }
 
 
 def labelled_structures(given):
@@ -147,8 +168,15 @@ def masks(given):
             if part.any():
                 rough = np.zeros(scan.shape[1:], bool, order="F")
                 rough[truth.window] = part
-                found = inside(monai_ebp.outline(scan, mask=MetaTensor(torch.from_numpy(rough.view(np.uint8))[None], scan.affine)))
-                yield {"name": name, "known": name.startswith(LEARNT), "kind": kind, "dice": [truth.dice(rough), truth.dice(found)]}
+                found = inside(
+                    monai_ebp.outline(scan, mask=MetaTensor(torch.from_numpy(rough.view(np.uint8))[None], scan.affine))
+                )
+                yield {
+                    "name": name,
+                    "known": name.startswith(LEARNT),
+                    "kind": kind,
+                    "dice": [truth.dice(rough), truth.dice(found)],
+                }
 
 
 def groups(rows):
@@ -172,7 +200,10 @@ def plot(folder):
         settings = dict(key)
         axes, first = (middle, 0) if settings["start"] == "box" else (right, 1)
         label = f"{settings['tool']}, {len(dice)} {'compact' if settings['compact'] else 'thin or small'}"
-        style = {"color": "C0" if settings["tool"] == "outline" else "C1", "linestyle": "-" if settings["compact"] else ":"}
+        style = {
+            "color": "C0" if settings["tool"] == "outline" else "C1",
+            "linestyle": "-" if settings["compact"] else ":",
+        }
         axes.plot(range(first, dice.shape[1]), dice.mean(0)[first:], marker="o", markersize=4, label=label, **style)
     middle.set(title="Unknown structures, from a box", xlabel="Clicks", ylim=(0, 1))
     right.set(title="Unknown structures, no box", xlabel="Clicks", ylim=(0, 1))
@@ -194,8 +225,12 @@ def main():
     (given.output_dir / f"{given.job}.json").write_text(json.dumps(rows))
     for key, dice in groups(rows).items():
         print(dict(key), f"{len(dice)} masks; mean Dice {dice.mean(0).round(3)}")
-        print(f"  {np.mean(dice[:, -1] < dice[:, 0]):.0%} end worse; {np.sum(np.diff(dice) < -0.01)} steps cost over 0.01; the worst cost {-np.diff(dice).min():.3f}")
-    print(f"Answers of ours that disobeyed a click: {sum(row.get('disobeyed', 0) for row in rows if row.get('tool') != 'random walker')}")
+        print(
+            f"  {np.mean(dice[:, -1] < dice[:, 0]):.0%} end worse; {np.sum(np.diff(dice) < -0.01)} steps cost over 0.01; the worst cost {-np.diff(dice).min():.3f}"
+        )
+    print(
+        f"Answers of ours that disobeyed a click: {sum(row.get('disobeyed', 0) for row in rows if row.get('tool') != 'random walker')}"
+    )
 
 
 if __name__ == "__main__":

@@ -87,7 +87,9 @@ def main() -> None:
                 if found:
                     scans = [str(case["image"]) for case in unlabelled_cases(data)]
                     run_bundle("inference.json", dataset_dir=scans, output_dir=str(found), checkpoint=str(start))
-                listing.write_text("\n".join(assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found)))
+                listing.write_text(
+                    "\n".join(assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found))
+                )
             for part in given.only or plan.epochs:
                 if not (folder / part / "finished").exists():
                     train_part(part, index, listing.read_text().splitlines(), start, folder)

@@ -105,7 +105,9 @@ def assemble(data: Path, btcv: Path, folder: Path, held_out: Sequence[str], foun
     ]
     below_the_chest = [name for name in ORGANS if name not in ("aorta", "esophagus")]
     for case in task_cases(data / "chest", fold=None):
-        others.append(_entry(_without_organs(_upper_chest(case), f"{case['case']}_upper", folder), 0.04, below_the_chest))
+        others.append(
+            _entry(_without_organs(_upper_chest(case), f"{case['case']}_upper", folder), 0.04, below_the_chest)
+        )
     roots = []
     if found is None:
         livers = [_entry(case, 0.25, ["liver"]) for case in task_cases(data / "liver", fold=None)]
