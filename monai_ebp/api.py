@@ -163,7 +163,7 @@ def unproject(
 def inference_config(
     bundle: str, checkpoint: PathLike | None = None, overlay: str | None = None, **settings: Any
 ) -> ConfigParser:
-    """A shipped bundle's `inference.json` with an `overlay` and `settings` in place, and a network that stays loaded between calls.
+    """A shipped bundle's `inference.json` under an `overlay` and `settings`, with a network that stays loaded.
 
     A setting of `None` keeps the config's own value. Give paths as `Path`, since MONAI evaluates some strings.
     """

@@ -23,7 +23,7 @@ def checksum(values: Tensor) -> Hashable:
 
 
 def recall_scene(scan: Field, network: nn.Module, settings: Hashable, reuse: bool, make: Callable[[], Scene]) -> Scene:
-    """Return the last scene if it is of the same voxels, weights and settings and ``reuse`` is set; else ``make`` one."""
+    """Return a new scene or, with ``reuse``, the last if it is of the same voxels, weights and settings."""
     weights = float(sum(weight.sum() for weight in network.parameters()))
     key = (checksum(scan.values), scan.voxel_to_world.numpy().tobytes(), id(network), weights, settings)
     scene = _last.get(key) if reuse else None

@@ -29,7 +29,7 @@ _MORE_EVIDENCE = 0.4
 
 
 def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, bool, Tensor]:
-    """Return the logits of the front's and the head's headings, whether it is mirrored, and its (3,) stretch to size."""
+    """Return the logits of the two headings, whether the scan is mirrored, and the (3,) stretch to an adult's size."""
     cube = pose.cube(image)
     inputs = Locator.view(image, cube.points_world(image.values.device), cube.spacing_mm)
     front, head, mirrored, log_size = (each[0].cpu() for each in pose(inputs[None]))
@@ -68,6 +68,7 @@ class Scene:
         image: the same as the networks see them.
         coarse: what the locator found.
         to_upright: the (4, 4) matrix from the header's world.
+        voxel_mm: the spacing to which the scan is pooled.
         notes: what the user should know of that matrix.
         doubt: the reason, if any, for which every mask of this scan needs review.
         answers: what has been worked out so far, so that a further click costs little.
@@ -77,6 +78,7 @@ class Scene:
     image: Field
     coarse: CoarseMap
     to_upright: Tensor
+    voxel_mm: float
     notes: tuple[str, ...] = ()
     doubt: tuple[str, ...] = ()
     answers: dict[Hashable, Any] = field(default_factory=dict)
@@ -118,14 +120,12 @@ class Scene:
     def _under(cls, to_upright: Tensor, scan: Field, network: ElasticBoundaryNet) -> Scene:
         scan = scan.moved(to_upright)
         image = network.view(scan.values, scan.voxel_to_world)
-        return cls(scan, image, CoarseMap.of(image, network.locator), to_upright)
+        return cls(scan, image, CoarseMap.of(image, network.locator), to_upright, network.settings["voxel_mm"])
 
     @cached_property
     def wide(self) -> Field:
         """The scan in the wide window, on the grid of ``image``."""
-        return windowed_scan(
-            self.scan.values, self.scan.voxel_to_world, WIDE_WINDOW_HU, min(self.image.grid.spacing_mm)
-        )
+        return windowed_scan(self.scan.values, self.scan.voxel_to_world, WIDE_WINDOW_HU, self.voxel_mm)
 
     @property
     def as_stated(self) -> bool:

@@ -22,7 +22,7 @@ _WITHOUT_ZOOM = {"zoom_shape": [], "zoom_widths": [], "zoom_depths": [], "pose":
 
 
 def _migrate(content: dict[str, Any]) -> dict[str, Any]:
-    """Bring a checkpoint or a training state up to date. In format 1 the default model had a locator and shells only."""
+    """Bring a checkpoint or a training state up to date. In format 1 the default model had no zoom network."""
     description = content.get("run", content)
     if content["format_version"] == 1 and str(description.get("network")).endswith(".ElasticBoundaryNet"):
         description["settings"] = {**_WITHOUT_ZOOM, **description["settings"]}

@@ -41,7 +41,7 @@ class Locator(nn.Module):
 
     @staticmethod
     def view(image: Field, points_world: Tensor, spacing_mm: float | Sequence[float]) -> Tensor:
-        """Return the (2, X, Y, Z) input at (X, Y, Z, 3) points this far apart: the image, and where the scan reaches."""
+        """Return the (2, X, Y, Z) input at a lattice of points: the image, and where it is scanned."""
         scanned = image.grid.contains(points_world).float()
         near = sample_pooled(image, points_world, spacing_mm)
         return torch.stack([(near + 1) * scanned, scanned])

@@ -172,7 +172,7 @@ class AttachPromptsd(MapTransform):
 
 
 class AttachTrueBoxesd(MapTransform):
-    """Prompt a scan with the box round each organ in the item's true ``"label"``, as the paper does. For scoring only."""
+    """Prompt a scan with the box round each organ in its true ``"label"``, as the paper does. For scoring only."""
 
     def __init__(self, organs: Mapping[str, int], margin_mm: float = 8.0, keys: KeysCollection = "image") -> None:
         super().__init__(keys)

@@ -225,12 +225,11 @@ def main():
     (given.output_dir / f"{given.job}.json").write_text(json.dumps(rows))
     for key, dice in groups(rows).items():
         print(dict(key), f"{len(dice)} masks; mean Dice {dice.mean(0).round(3)}")
-        print(
-            f"  {np.mean(dice[:, -1] < dice[:, 0]):.0%} end worse; {np.sum(np.diff(dice) < -0.01)} steps cost over 0.01; the worst cost {-np.diff(dice).min():.3f}"
-        )
-    print(
-        f"Answers of ours that disobeyed a click: {sum(row.get('disobeyed', 0) for row in rows if row.get('tool') != 'random walker')}"
-    )
+        costs = -np.diff(dice)
+        print(f"  {np.mean(dice[:, -1] < dice[:, 0]):.0%} end worse")
+        print(f"  {np.sum(costs > 0.01)} of {costs.size} steps cost over 0.01, and the worst {costs.max():.3f}")
+    disobeyed = sum(row.get("disobeyed", 0) for row in rows if row.get("tool") != "random walker")
+    print(f"Answers of ours that disobeyed a click: {disobeyed}")
 
 
 if __name__ == "__main__":
