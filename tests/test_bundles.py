@@ -45,7 +45,7 @@ def test_the_layout_is_complete(bundle):
     configs = [f"configs/{name}.json" for name in ("metadata", "train", "inference", "evaluate", "multi_gpu_train")]
     for name in [*configs, "docs/README.md", "LICENSE"]:
         assert (BUNDLES / bundle / name).is_file(), name
-    assert (BUNDLES / bundle / "models" / "model.pt").stat().st_size <= (5e6 if bundle == "ebp_organs" else 10e6)
+    assert (BUNDLES / bundle / "models" / "model.pt").stat().st_size <= (15e6 if bundle == "ebp_organs" else 10e6)
 
 
 def test_the_metadata_is_valid_and_describes_the_network(tmp_path, bundle):

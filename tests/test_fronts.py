@@ -122,7 +122,7 @@ def test_a_scan_of_air_has_no_organs_and_tensors_do_not_overwrite_each_other(tmp
         air = monai.data.MetaTensor(torch.full((1, 32, 32, 32), hu), affine=torch.diag(torch.tensor([4.0, 4, 4, 1])))
         mask = monai_ebp.segment(air, output_dir=tmp_path)
         assert not mask.any()
-        assert [entry["found"] for entry in mask.meta["report"]["structures"].values()] == [False] * 4
+        assert [entry["found"] for entry in mask.meta["report"]["structures"].values()] == [False] * 13
     assert sorted(path.name for path in tmp_path.glob("*.json")) == ["scan_2_report.json", "scan_report.json"]
 
 

@@ -43,11 +43,14 @@ def test_an_organ_cut_by_the_field_of_view_is_reported_cut_off(abdomen):
     assert not spleen_entry(abdomen)["cut_off"]
 
 
-def test_a_click_in_air_finds_nothing(abdomen):
-    assert not spleen_entry(abdomen, points=[[3, 3, 30]])["found"]
+def test_a_click_with_no_name_in_air_finds_nothing(abdomen):
+    mask = monai_ebp.segment(abdomen, points=[[3, 3, 30]])
+    assert not mask.any()
+    assert "no organ that the weights know" in mask.meta["report"]["notes"][0]
 
 
-def test_a_click_deep_in_another_organ_is_refused(abdomen, sample_mask):
-    liver = (read_label(sample_mask).as_tensor()[0, :60] == 4).nonzero().median(0).values
-    with pytest.raises(InputError, match="spleen lies deep in the liver"):
-        spleen_entry(abdomen, points=[liver.tolist()])
+def test_a_click_deep_in_another_organ_is_obeyed_and_marked(abdomen, sample_mask):
+    liver = (read_label(sample_mask).as_tensor()[0, :60] == 4).nonzero().median(0).values.tolist()
+    mask = monai_ebp.segment(abdomen, "spleen", points=[liver])
+    assert mask[(0, *liver)] == 1
+    assert "a click lies in the liver" in mask.meta["report"]["structures"]["spleen"]["review"]

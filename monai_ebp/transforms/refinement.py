@@ -48,7 +48,8 @@ class RefineMask(Transform):
         network, organs = shipped_network(image.device), []
         for value in values:
             prompted = AttachPrompts()(image, None, None, points, background, (labels == value).to(torch.uint8))
-            organs.append(replace(OutlineInferer()(prompted[None], network)[0][0], name=str(value), value=int(value)))
+            batch: Any = prompted[None]
+            organs.append(replace(OutlineInferer()(batch, network)[0][0], name=str(value), value=int(value)))
         return MakeLabelMap()(TrimSurfaces()(FuseShells()(organs)), image)[0].to(mask.device, mask.dtype)  # type: ignore[return-value]
 
 

@@ -28,7 +28,6 @@ from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.inferers.boundary import ElasticBoundaryInferer
-from monai_ebp.inferers.coarse import start_surface
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.networks.boundary import ElasticBoundaryNet, TrueDistance
 from monai_ebp.shells.directions import DirectionGrid
@@ -52,7 +51,7 @@ def by_fusion(truth, distance, options):
     """The default pipeline with the default model's directions, step length and working resolution."""
     network = ElasticBoundaryNet({"organ": 1})
     lattice = VoxelGrid.covering(truth.grid.corners_world(), network.locator.spacing_mm)
-    start = start_surface(Field(distance.sample(lattice.points_world()) > 0, lattice.voxel_to_world))
+    start = distance_field(Field(distance.sample(lattice.points_world()) > 0, lattice.voxel_to_world), 8.0)
     oracle = TrueDistance(network.step_mm, network.lookahead)
     shells, steps_mm = ElasticBoundaryInferer().refine(oracle, distance, start, network.grid, 0, truth.grid)
     region = pool(truth.holding(truth.values.float()), network.settings["voxel_mm"]).grid

@@ -1,4 +1,4 @@
-"""Measure how EBP's accuracy holds under clicks and changed scans, and what its confidence is worth.
+"""Measure how EBP's accuracy holds under changed scans, what its confidence is worth, and what it finds falsely.
 
     python tests/benchmarks/robustness.py DATASET [--checkpoint MODEL] [--csv FILE]
 
@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from scipy.stats import spearmanr
+from scipy import ndimage
+from scipy.spatial import KDTree
 
 from monai_ebp.api import inference_config
 from monai_ebp.data.labelled import labelled_organs
@@ -20,11 +21,9 @@ from monai_ebp.data.tasks import task_cases
 from monai_ebp.data.writing import write_files
 from monai_ebp.geometry.distance import bounding_window, distance_field
 from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.geometry.pooling import pool
-from monai_ebp.inferers.boundary import CACHE_KEY
-from monai_ebp.metrics.overlap import score_masks
 from monai_ebp.transforms.loading import LoadCTd
-from monai_ebp.transforms.prompts import AttachPrompts, AttachTrueBoxesd
 
 
 def as_scan(field):
@@ -58,7 +57,6 @@ def retoned(change):
     return lambda hu, masks: (hu.holding(change(hu.values)), masks)
 
 
-MEASURES = ("confidence", "shell_agreement")
 CHANGES = {
     "clean": retoned(lambda hu: hu),
     "thicker slices": thicker,
@@ -71,33 +69,31 @@ CHANGES = {
 }
 
 
+def stray_pieces(pred, truth):
+    """Count the pieces of over 2 ml that lie 30 mm or more from the true organ."""
+    if (window := bounding_window(pred)) is None:
+        return 0
+    pieces, count = ndimage.label(pred[window].numpy())
+    organ = KDTree(points_world(truth)[::7])
+    parts = (points_world(truth[window].holding(torch.from_numpy(pieces == number))) for number in range(1, count + 1))
+    return sum(
+        len(part) * truth.grid.voxel_ml > 2 and organ.query(part[::7], distance_upper_bound=30)[0].min() >= 30 for part in parts
+    )
+
+
+def points_world(mask):
+    part = mask[bounding_window(mask.values)]
+    return apply_affine(part.voxel_to_world, part.values.nonzero().float()).numpy()
+
+
 def score(evaluator, scan, masks):
     item = evaluator.process({"image": scan})
     for name, entry in item["result"]["structures"].items():
-        if name in masks:
+        if name in masks and masks[name].values.any():
             pred, truth = item["pred"].as_tensor() == entry["label"], masks[name]
-            dice = score_masks(pred, truth.values, truth.grid.spacing_mm)["dice"]
-            yield {"structure": name, "dice": dice, **{key: entry[key] for key in MEASURES}}
-
-
-def trials(item, hu, masks, organs, clicks):
-    """Yield (kind, scan, truths) for one case."""
-    for kind, change in CHANGES.items():
-        changed, truths = change(hu, masks)
-        yield kind, as_scan(changed), truths
-    item["image"].meta[CACHE_KEY] = {}
-    clicked = []
-    for name, mask in masks.items():
-        if (distance := distance_field(mask, 6.0)) is None or not len(deep := (distance.values >= 5).nonzero()):
-            continue
-        yield "true box", AttachTrueBoxesd({name: organs[name]})(item)["image"], masks
-        corner = torch.tensor([part.start for part in mask.grid.window(distance.grid.corners_world())])
-        for voxel in deep[torch.randint(len(deep), (clicks,))] + corner:
-            yield "one click", AttachPrompts()(item["image"], name, points=[voxel.tolist()]), masks
-        clicked.append((name, voxel.tolist()))
-    item["image"].meta[CACHE_KEY]["coarse"].labels.values.zero_()
-    for name, voxel in clicked:
-        yield "one click, coarse mask erased", AttachPrompts()(item["image"], name, points=[voxel]), masks
+            dice = float(2 * (pred & truth.values).count_nonzero() / (pred.count_nonzero() + truth.values.count_nonzero()))
+            row = {"structure": name, "dice": dice, "confidence": entry["confidence"], "marked": bool(entry["review"])}
+            yield {**row, "strays": stray_pieces(pred[0], truth)}
 
 
 def beyond_the_organs(hu, masks):
@@ -120,17 +116,14 @@ def report(rows, organs):
     names = [name for name in (*organs, "all") if ("clean", name) in dice]
     print(f"| Mean Dice | {' | '.join(names)} | Masks | Change |\n{'|---' * (len(names) + 3)}|")
     for kind in dict.fromkeys(row["kind"] for row in rows):
-        base = "true box" if kind.startswith(("one click", "true box")) else "clean"
-        means = " | ".join(f"{np.mean(dice[kind, name]):.4f}" if dice[kind, name] else "" for name in names)
-        change = np.mean(dice[kind, "all"]) - np.mean(dice[base, "all"])
-        print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {f'{change:+.4f}' if kind != base else ''} |")
-    boxes = {(row["case"], row["structure"]): row["dice"] for row in rows if row["kind"] == "true box"}
-    gaps = np.array([row["dice"] - boxes[row["case"], row["structure"]] for row in rows if row["kind"] == "one click"])
-    print(f"\n{(gaps >= -0.01).sum()} of {len(gaps)} clicks are at most 0.01 below the box; worst {gaps.min():+.4f}.")
+        means = " | ".join(f"{np.mean(dice[kind, name]):.3f}" if dice[kind, name] else "" for name in names)
+        print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {np.mean(dice[kind, 'all']) - np.mean(dice['clean', 'all']):+.3f} |")
     for title, kinds in (("clean", ["clean"]), ("clean and changed", CHANGES)):
-        for key in MEASURES:
-            pairs = [(row[key], row["dice"]) for row in rows if row["kind"] in kinds and row[key] is not None]
-            print(f"Spearman of {key} with Dice, {len(pairs)} masks of {title} scans: {spearmanr(pairs)[0]:.2f}.")
+        found = [row for row in rows if row["kind"] in kinds and row["confidence"] is not None]
+        gap, poor = np.mean([abs(row["confidence"] - row["dice"]) for row in found]), [r for r in found if r["dice"] < 0.7]
+        print(f"\n{len(found)} masks of {title} scans: confidence is {gap:.3f} from Dice;", end=" ")
+        print(f"{sum(row['marked'] for row in found)} are marked, with {sum(row['marked'] for row in poor)} of the {len(poor)} under 0.7;", end=" ")
+        print(f"{sum(row['strays'] for row in found)} stray pieces.")
 
 
 def main():
@@ -138,7 +131,7 @@ def main():
     parser.add_argument("dataset_dir", type=Path)
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--split", choices=("evaluation", "validation"), default="evaluation")
-    parser.add_argument("--clicks", type=int, default=6, help="for each organ, drawn evenly from 5 mm or more inside")
+    parser.add_argument("--changes", nargs="*", choices=CHANGES, default=list(CHANGES))
     parser.add_argument("--csv", type=Path, help="write a row for each mask")
     given = parser.parse_args()
     torch.manual_seed(0)
@@ -148,8 +141,9 @@ def main():
     for case in cases:
         item = LoadCTd()(case)
         hu, masks = Field(item["image"].as_tensor()[0].float(), item["image"].affine), labelled_organs(item, organs)
-        for kind, scan, truths in trials(item, hu, masks, organs, given.clicks):
-            rows += [{"case": case["case"], "kind": kind, **row} for row in score(evaluator, scan, truths)]
+        for kind in dict.fromkeys(["clean", *given.changes]):
+            changed, truths = CHANGES[kind](hu, masks)
+            rows += [{"case": case["case"], "kind": kind, **row} for row in score(evaluator, as_scan(changed), truths)]
         empty_scans += [("real, beyond the organs", scan) for scan in beyond_the_organs(hu, masks)]
     print(f"{len(cases)} cases\n")
     report(rows, organs)

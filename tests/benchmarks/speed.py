@@ -38,7 +38,7 @@ def file_to_file(side, scan, warm_up, folder, device, checkpoint):
         from monai_ebp.api import segment
 
         organs = None if side == "all" else [side]
-        job = partial(segment, organs=organs, output_dir=folder, device=device, checkpoint=checkpoint or None)
+        job = partial(segment, organs=organs, output_dir=folder, overwrite=True, device=device, checkpoint=checkpoint or None)
     job(warm_up)
     figures = {"seconds": median_seconds(partial(job, scan), 3.0)}
     figures["peak_gb"] = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
@@ -102,7 +102,7 @@ class Bench:
     def file(self):
         for size, slices in self.sizes.items():
             zoo = self.measured("zoo", slices)
-            for side, job, target in (("spleen", "Spleen", "12, a third of the memory"), ("all", "Four organs", 6)):
+            for side, job, target in (("spleen", "Spleen", "12, a third of the memory"), ("all", "All organs", 6)):
                 ours = self.measured(side, slices)
                 note = f"peak {ours['peak_gb']:.2f} GB against {zoo['peak_gb']:.2f}; spleen {ours['spleen_ml']:.0f} ml"
                 row(f"{job}, file to file / zoo spleen pipeline", size, ours["seconds"], zoo["seconds"], target, note)
@@ -112,31 +112,26 @@ class Bench:
 
         root, out = BUNDLES / "ebp_organs", self.folder / "process"
         ours = ["-m", "monai.bundle", "run", "--config_file", root / "configs/inference.json", "--bundle_root", root]
-        ours += ["--dataset_dir", self.given.scan, "--output_dir", out, "--device", self.device]
+        ours += ["--dataset_dir", self.given.scan, "--output_dir", out, "--device", self.device, "--overwrite", "True"]
         ours += ["--checkpoint", self.given.checkpoint] if self.given.checkpoint else []
         peer = median_seconds(partial(python, HERE / "zoo_pipeline.py", self.given.scan, out, self.device))
-        row("Whole process, four organs / zoo, spleen", "usual", median_seconds(partial(python, *ours), 12), peer, 3)
+        row("Whole process, all organs / zoo, spleen", "usual", median_seconds(partial(python, *ours), 12), peer, 3)
 
     def click(self):
-        from monai_ebp.api import inference_config
-        from monai_ebp.inferers.boundary import CACHE_KEY
-        from monai_ebp.transforms.prompts import AttachPrompts
+        from monai_ebp.api import segment
 
-        config = inference_config("ebp_organs", self.given.checkpoint, device=self.device)
-        evaluator = config.get_parsed_content("evaluator")
-        points = [(self.mask.as_tensor()[0] == 1).nonzero().median(0).values.tolist()]
-
-        def click(ct):
-            evaluator.process({"image": AttachPrompts()(ct, "spleen", points=points)})
-
+        options = {"device": self.device, "checkpoint": self.given.checkpoint}
         for size, slices in self.sizes.items():
-            ct, peer = self.resized(self.ct, slices), self.measured("zoo", slices)["network_seconds"]
-            click(ct)
-            first = median_seconds(partial(click, ct))
-            ct.meta[CACHE_KEY] = {}
-            click(ct)
-            note = f"the first click on a scan takes {first:.3f} s, {peer / first:.1f} times"
-            row("A further click / zoo network alone", size, median_seconds(partial(click, ct)), peer, 25, note)
+            scan, peer = self.scan_file(slices), self.measured("zoo", slices)["network_seconds"]
+            for organ in ("spleen", "liver"):
+                inside = segment(scan, organ, **options).as_tensor()[0].nonzero()
+                clicks, times = inside[torch.linspace(0.1, 0.9, 6).mul(len(inside)).long()].tolist(), []
+                for count in range(1, 7):
+                    started = time.perf_counter()
+                    segment(scan, organ, background=clicks[:count], **options)
+                    times.append(time.perf_counter() - started)
+                note = f"the slowest of five took {max(times[1:]):.3f} s, and the first {times[0]:.3f} s"
+                row(f"A further click, {organ} / zoo network alone", size, np.median(times[1:]), peer, 25, note)
 
     def distance(self):
         from monai.transforms.utils import distance_transform_edt
@@ -205,7 +200,7 @@ class Bench:
         count = self.ct.shape[-1]
         usual = self.measured("all", count)
         print(
-            "\n| Four organs, file to file | Seconds | Times | Peak GB | Times | Spleen ml |\n|---|---|---|---|---|---|"
+            "\n| All organs, file to file | Seconds | Times | Peak GB | Times | Spleen ml |\n|---|---|---|---|---|---|"
         )
         variants = {"usual": usual, "ten times as long": self.measured("all", 10 * count)}
         variants["slices a tenth as thick"] = self.measured("all", 10 * count, True)

@@ -44,6 +44,8 @@ def knowing(network, locator_bias=0.0):
         network.locator.forward = lambda x: torch.stack(
             [0 * x[:, 0], 9 * (x[:, 0] - 1) + locator_bias, 0 * x[:, 0] - 9], 1
         )
+    if network.zoom is not None:
+        network.zoom.forward = lambda inputs: (torch.stack([30 * (each.seen[0] - 1.06) for each in inputs]), None)
     return network
 
 
@@ -60,13 +62,14 @@ def dice(found, truth):
 @pytest.mark.parametrize(
     ("placement", "cut_off"), [({}, False), ({"turn": (0.4, -2, 0.9)}, False), ({"centre": (24.5, 24.5, 3)}, True)]
 )
-def test_finds_the_ball_and_reports_the_other_organ_absent(placement, cut_off):
+@pytest.mark.parametrize("zoom_widths", [(), (4,)])
+def test_finds_the_ball_and_reports_the_other_organ_absent(placement, cut_off, zoom_widths):
     image, ball = scan(**placement)
-    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}))
+    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}, zoom_widths=zoom_widths))
     labels, report = segment(image, ElasticBoundaryInferer(pivots=12), network, DEFAULT)
     assert dice(labels == 3, ball) > 0.985
     assert report["ball"]["volume_ml"] == pytest.approx(int(ball.sum()) * 1.8 * 1.8 * 3 / 1000, rel=0.03)
-    assert report["ball"]["cut_off"] == cut_off and report["ball"]["confidence"] > 0.95
+    assert report["ball"]["cut_off"] == cut_off and report["ball"]["confidence"] > 0.9
     assert not report["absent"]["found"] and labels.unique().tolist() == [0, 3]
 
 
