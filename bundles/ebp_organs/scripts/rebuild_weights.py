@@ -31,7 +31,7 @@ class Round:
     held_out: tuple[str, ...] = VALIDATION
 
 
-ROUNDS = [Round({"locator": 24, "zoom": 20, "shells": 20}, {"unusual_share": 0.0})]
+ROUNDS = [Round({"locator": 24, "zoom": 20, "shells": 20, "pose": 20}, {"unusual_share": 0.0})]
 
 
 def run_bundle(config: str, **settings: Any) -> None:
