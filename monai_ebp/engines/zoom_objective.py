@@ -134,7 +134,7 @@ class ZoomObjective(nn.Module):
         truth, image = pair.truth > 0.5, pair.given.seen[0]
         if chance(0.06):  # the user sees the organ otherwise than the network would, and must be obeyed
             return replace(pair.told(mask=truth), truth=misplace_a_part(truth, image).float()).clicked(truth)
-        if chance(0.9 if partial else 0.35):
+        if chance(0.9 if partial else 0.6):
             pair = pair.told(mask=rough_mask(truth, image))
         if chance(0.6 if partial else 0.06):
             pair = pair.clicked(torch.zeros_like(truth) if pair.given.mask is None else pair.given.mask)

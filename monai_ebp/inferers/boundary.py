@@ -38,6 +38,7 @@ __all__ = ["PROMPTS_KEY", "ElasticBoundaryInferer", "PivotGridInferer", "no_shel
 _COLLAPSED_SHARE = 0.25
 """A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the surface."""
 _SMALLEST_ML = 1.0
+_ROUGH_PROBABILITY = 0.35
 _NO_ORGAN = "the box or click holds no organ that the weights know: name the organ, or use outline for any structure"
 
 
@@ -172,16 +173,17 @@ class ElasticBoundaryInferer(ShellInferer):
         zoom, extent = zoom_for(network, scene, organ), extent_world(located, 0.25)
         if extent is not None and network.zoom is None and prompt.mask is None:
             return None
+        rough = located and located.holding(located.values - _ROUGH_PROBABILITY)
         if prompt.mask is not None:
             logits = zoom.from_mask(prompt)
         elif prompt.box is not None:
             logits = zoom.follow(prompt.box.corners_world(), prompt)
             if extent is not None and not (logits.values > 0).any():
-                logits = zoom.follow(extent, Prompt())
+                logits = zoom.follow(extent, Prompt(), rough)
         elif len(prompt.foreground_world):
             logits = zoom.follow(prompt.foreground_world.double(), prompt, frames=5)
         elif extent is not None:
-            logits = zoom.follow(extent, prompt, frames=2)
+            logits = zoom.follow(extent, prompt, rough, frames=2)
         else:
             return None
         seen = logits.values.new_zeros(logits.grid.shape)

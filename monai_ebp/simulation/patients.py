@@ -113,6 +113,12 @@ def restain(values: Tensor, labels: Tensor, grid: VoxelGrid, organs: int) -> Ten
         toned = torch.lerp(
             toned, torch.tensor(uniform(-0.3, 0.1)).to(toned), lesions * (for_some_organs(0.5, 1) != 0) * tissue
         )
+    if chance(0.35):  # bowel that is full of contrast, or of something as dense as an organ
+        filled = ((grain(grid, uniform(20, 60), device)[0] - uniform(0, 0.6)) * 4).clamp_(0, 1) * (labels == 0)
+        toned.addcmul_(filled, tissue.square(), value=uniform(0.15, 1.0))
+    if chance(0.2):  # a slim patient, with little fat between the organs
+        fat = (1 - tissue) * (blur(tissue, 1.0) * 2.2).clamp_(max=1).square_()
+        toned.addcmul_(fat, (values > -0.97).to(fat), value=uniform(0.2, 0.7))
     if chance(0.5):
         toned.add_(torch.randn_like(toned), alpha=uniform(0, 0.55) ** 2 / (2 + 30 * grid.voxel_ml**0.5) * 2)
     return toned.clamp_(-1, 1)

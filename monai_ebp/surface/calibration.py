@@ -13,7 +13,7 @@ from monai_ebp.geometry.grid import VoxelGrid
 
 __all__ = ["Calibration", "doubts"]
 
-_DEFAULT_SHELL_SHARE = 0.6
+_DEFAULT_SHELL_SHARE = 0.8
 _MISPLACED_MM = 45.0
 
 

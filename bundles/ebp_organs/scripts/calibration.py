@@ -19,7 +19,7 @@ from monai_ebp.inferers.boundary import ElasticBoundaryInferer
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
-SHARES = (0.0, 0.4, 0.7)
+SHARES = (0.0, 0.5, 0.8)
 LEAST_GAIN = 0.002
 """Shells are run for an organ only if they raise its Dice this much in every held-out case."""
 

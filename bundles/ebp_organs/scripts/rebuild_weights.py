@@ -2,6 +2,7 @@
 
 The model's four networks learn apart, each through ``train.json``, and are joined after each round. From the second
 round on they also learn from the organs that the last round's model finds in the scans which nobody labelled.
+The calibration comes from the last model that had cases held out.
 """
 
 from __future__ import annotations
@@ -11,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from calibration import calibrate
 from monai.bundle import run
 from training_data import assemble, unlabelled_cases
 
+from monai_ebp.data.tasks import task_cases
 from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
@@ -31,7 +34,10 @@ class Round:
     held_out: tuple[str, ...] = VALIDATION
 
 
-ROUNDS = [Round({"locator": 24, "zoom": 20, "shells": 20, "pose": 20}, {"unusual_share": 0.0})]
+ROUNDS = [
+    Round({"locator": 24, "zoom": 20, "shells": 20, "pose": 20}, {"unusual_share": 0.0}),
+    Round({"locator": 26, "zoom": 30}, {"learning_rate": 0.003, "unusual_share": 0.1}, held_out=()),
+]
 
 
 def run_bundle(config: str, **settings: Any) -> None:
@@ -97,6 +103,13 @@ def main() -> None:
                 return
             join(list(plan.epochs), start, folder)
         start = folder / "model.pt"
+        if plan.held_out:
+            validated = start
+    cases = [case for case in task_cases(given.btcv, fold=None) if case["case"] in VALIDATION]
+    label_maps = sorted((data / "shapes" / "btcv").glob("*.nii.gz"))
+    model: Any = load_network(folder / "model.pt", "ebp_organs")
+    model.settings["calibration"] = calibrate(load_network(validated, "ebp_organs"), cases, label_maps)
+    save_network(model, given.work / "model.pt", half=True)
 
 
 if __name__ == "__main__":

@@ -113,5 +113,5 @@ def assemble(data: Path, btcv: Path, folder: Path, held_out: Sequence[str], foun
         livers = [_entry(case, 0.25, ["liver"]) for case in task_cases(data / "liver", fold=None)]
         roots.append(write_root(folder / "liver", task_labels(data / "liver"), livers))
     else:
-        others += [_model_labelled(case, found, 0.75, folder) for case in unlabelled_cases(data)]
+        others += [_model_labelled(case, found, 0.8, folder) for case in unlabelled_cases(data)]
     return [write_root(folder / "others", ORGANS, others), write_root(folder / "btcv", btcv_labels, rated), *roots]
