@@ -13,7 +13,6 @@ from monai.transforms import MapTransform
 from monai_ebp import transforms
 
 PACKAGES = ["data", "visualize", "losses", "networks", "inferers", "metrics", "transforms", "engines", "handlers"]
-WITHOUT_KEYS = {"AttachPromptsd", "AttachTrueBoxesd", "MakeLabelMapd"}
 
 
 def modules(package):
@@ -43,8 +42,6 @@ def test_type_checkers_see_every_module(package):
 @pytest.mark.parametrize("name", [name for name in transforms.__all__ if re.fullmatch(r"[A-Z]\w+d", name)])
 def test_a_dictionary_transform_takes_keys(name):
     part = getattr(transforms, name)
-    if name in WITHOUT_KEYS and not issubclass(part, MapTransform):
-        pytest.xfail("it does not take keys yet")
     assert issubclass(part, MapTransform) and "keys" in inspect.signature(part).parameters
 
 

@@ -16,7 +16,7 @@ from monai_ebp.inferers.coarse import CoarseMap
 from monai_ebp.paths import BUNDLES
 from monai_ebp.transforms import RefineMaskd, loading
 
-HEART = [58, 122, 70, 125, 38, 76]
+HEART = [64, 126, 68, 121, 50, 95]
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +51,7 @@ def dice(first, second):
 
 
 def as_mask(values, scan):
-    return MetaTensor(torch.from_numpy(values.astype(np.uint8))[None], scan.affine)
+    return MetaTensor(torch.from_numpy(values.astype(np.uint8))[None], scan.affine.clone())
 
 
 def test_clicks_are_obeyed_and_the_rest_stays_put(scan):

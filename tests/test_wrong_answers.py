@@ -5,7 +5,6 @@ import torch
 from monai.data import MetaTensor
 
 import monai_ebp
-from monai_ebp import InputError
 from monai_ebp.data.labelled import labelled_organs
 from monai_ebp.data.volumes import read_ct, read_label
 

@@ -104,6 +104,10 @@ class VoxelGrid:
         high = (voxels.amax(0) + margin + 0.499).ceil().long().maximum(low + 1).minimum(size)
         return tuple(slice(a, b) for a, b in zip(low.tolist(), high.tolist(), strict=True))
 
+    def around(self, extent_world: Tensor, margin_mm: float) -> VoxelGrid:
+        """Return the part of this grid that holds all between (2, 3) lowest and highest world coordinates."""
+        return self[self.window(torch.cartesian_prod(*extent_world.T), margin_mm)]
+
     def __getitem__(self, window: Sequence[slice]) -> VoxelGrid:
         """Return the grid of ``values[window]``."""
         kept = [range(size)[part] for size, part in zip(self.shape, window, strict=True)]

@@ -144,7 +144,7 @@ class ElasticBoundaryInferer(ShellInferer):
         if start is None or extent is None or (_volume_ml(start) < _SMALLEST_ML and not prompt.kind):
             return result
 
-        region = scene.image.grid[scene.image.grid.window(extent, FAR_MM)]
+        region = scene.image.grid.around(extent, FAR_MM)
         share = 1.0 if logits is None else calibration.shell_share(name)
         if share:
             shells, steps_mm = self.refine(

@@ -71,7 +71,7 @@ class OutlineInferer(ElasticBoundaryInferer):
         start = logit_depth(logits)
         if (extent := extent_world(start)) is None:
             return result
-        region = scene.image.grid[scene.image.grid.window(extent, FAR_MM)]
+        region = scene.image.grid.around(extent, FAR_MM)
         zoomed = (
             start
             if start.grid.voxel_ml < region.voxel_ml

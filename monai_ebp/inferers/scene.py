@@ -26,26 +26,31 @@ _MIRROR = torch.diag(torch.tensor([-1.0, 1, 1, 1], dtype=torch.float64))
 _WAYS = ("right", "front", "head", "left", "back", "feet")
 _SIZE_TOLERANCE = 1.4
 _MORE_EVIDENCE = 0.4
+_SURE_LOGIT = 2.0
+_LEAST_CHANCE = 0.04
 
 
-def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, bool, Tensor]:
-    """Return the logits of the two headings, whether the scan is mirrored, and the (3,) stretch to an adult's size."""
+def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, float, Tensor]:
+    """Return the logits of the two headings and of being mirrored, and the (3,) stretch to an adult's size."""
     cube = pose.cube(image)
     inputs = Locator.view(image, cube.points_world(image.values.device), cube.spacing_mm)
-    front, head, mirrored, log_size = (each[0].cpu() for each in pose(inputs[None]))
-    return front, head, bool(mirrored > 0), log_size.exp().double() / cube.spacing_mm[0]
+    front, head, mirrored, log_size = (each.cpu() for each in pose(torch.stack([inputs, inputs.flip(1)])))
+    return front[0], head[0], float(mirrored[0] - mirrored[1]), log_size.mean(0).exp().double() / cube.spacing_mm[0]
 
 
-def _guess(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor]:
-    """Return the (4, 4) exchange of axes that would put the patient upright, and the (3,) stretch after it."""
-    front, head, mirrored, stretch = _ask(pose, image)
-    at_right_angles = (HEADINGS @ HEADINGS.T) == 0
-    best = int((front[:, None] + head).masked_fill(~at_right_angles, -torch.inf).argmax())
-    ahead, up = HEADINGS[best // 6], HEADINGS[best % 6]
-    turn = torch.block_diag(torch.stack([torch.linalg.cross(ahead, up), ahead, up]), _SAME[:1, :1])
-    if not turn.equal(_SAME):
-        *_, mirrored, stretch = _ask(pose, image.moved(turn))
-    return _MIRROR @ turn if mirrored else turn, stretch
+def _guess(pose: PoseNet, image: Field) -> tuple[list[Tensor], Tensor]:
+    """Return the (4, 4) exchanges of axes that may put the patient upright, and the (3,) stretch before them."""
+    first = _ask(pose, image)
+    chances = (first[0][:, None] + first[1]).masked_fill((HEADINGS @ HEADINGS.T) != 0, -torch.inf).flatten().softmax(0)
+    turns, stretches = [], []
+    for chance, index in zip(*(each.tolist() for each in chances.topk(3)), strict=True):
+        if chance >= _LEAST_CHANCE:
+            ahead, up = HEADINGS[index // 6], HEADINGS[index % 6]
+            turn = torch.block_diag(torch.stack([torch.linalg.cross(ahead, up), ahead, up]), _SAME[:1, :1])
+            *_, mirrored, stretch = first if turn.equal(_SAME) else _ask(pose, image.moved(turn))
+            turns += [turn] * (mirrored < _SURE_LOGIT) + [_MIRROR @ turn] * (mirrored > -_SURE_LOGIT)
+            stretches.append(turn[:3, :3].abs().T @ stretch)
+    return turns, stretches[0]
 
 
 def _describe(turn: Tensor) -> str:
@@ -89,16 +94,18 @@ class Scene:
         believed = cls._under(_MIRROR if situs_inversus else _SAME, scan, network)
         if network.pose is None:
             return believed
-        turn, stretch = _guess(network.pose, believed.image)
-        if situs_inversus and turn.equal(_MIRROR):
-            turn = _SAME
+        turns, stretch = _guess(network.pose, believed.image)
         size = float(stretch.log().mean().exp())
         uneven = float(stretch.max() / stretch.min()) > _SIZE_TOLERANCE * 1.2
         resized = uneven or not 1 / _SIZE_TOLERANCE < size < _SIZE_TOLERANCE
-        if turn.equal(_SAME) and not resized:
-            return believed
         factors = stretch if uneven else torch.full((3,), size if resized else 1.0, dtype=torch.float64)
-        other = cls._under(torch.block_diag(factors.diag(), _SAME[:1, :1]) @ turn @ believed.to_upright, scan, network)
+        resizing = torch.block_diag(factors.diag(), _SAME[:1, :1])
+        others = [
+            (turn, cls._under(turn @ resizing @ believed.to_upright, scan, network))
+            for turn in turns
+            if resized or not turn.equal(_SAME)
+        ]
+        turn, other = max(others, key=lambda pair: pair[1].coarse.evidence, default=(_SAME, believed))
         if other.coarse.evidence < max(believed.coarse.evidence + _MORE_EVIDENCE * (1 + 2 * resized), 1.5):
             return believed
         if resized and (uneven or size < 1 or all(abs(mm - 1) < 1e-6 for mm in scan.grid.spacing_mm)):

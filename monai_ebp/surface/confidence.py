@@ -8,7 +8,7 @@ from monai_ebp.geometry.field import Field
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 
-__all__ = ["shell_agreement", "shell_confidence"]
+__all__ = ["expected_dice", "mutual_dice", "shell_agreement", "shell_confidence"]
 
 _SKIN_MM = 2.0
 
@@ -29,7 +29,7 @@ def shell_agreement(shells: Shells, surface: Field, band_mm: float = 6.0) -> flo
     return float(2 * support[inside].sum() / (support.sum() + inside.sum()).clamp(min=1e-6))
 
 
-def _expected_dice(shells: Shells, surface: Field) -> float | None:
+def expected_dice(shells: Shells, surface: Field) -> float | None:
     """Return the Dice of a mask whose surface is off by the error that the network predicts, if it predicts one."""
     if shells.error_mm is None:
         return None
@@ -40,7 +40,7 @@ def _expected_dice(shells: Shells, surface: Field) -> float | None:
     return max(1 - error_mm * area_per_volume / 2, 0.0)
 
 
-def _mutual_dice(surface: Field, other: Field) -> float:
+def mutual_dice(surface: Field, other: Field) -> float:
     """Return the Dice between the insides of two fields, on the grid of ``other``."""
     points = other.grid.points_world(other.values.device)[other.values > 0]
     shared = int(((surface.sample(points) > 0) & surface.grid.contains(points)).sum())
@@ -50,7 +50,7 @@ def _mutual_dice(surface: Field, other: Field) -> float:
 
 def shell_confidence(agreement: float, organ: OrganShells, surface: Field) -> float:
     """Return the geometric mean of the shells' ``agreement``, the expected Dice and the Dice with the coarse mask."""
-    measures = [agreement, _expected_dice(organ.shells, surface)]
+    measures = [agreement, expected_dice(organ.shells, surface)]
     if organ.coarse is not None:  # the paper's model has no locator
-        measures.append(_mutual_dice(surface, organ.coarse))
+        measures.append(mutual_dice(surface, organ.coarse))
     return 0.0 if 0 in measures else geometric_mean(each for each in measures if each is not None)

@@ -77,7 +77,8 @@ def stray_pieces(pred, truth):
     organ = KDTree(points_world(truth)[::7])
     parts = (points_world(truth[window].holding(torch.from_numpy(pieces == number))) for number in range(1, count + 1))
     return sum(
-        len(part) * truth.grid.voxel_ml > 2 and organ.query(part[::7], distance_upper_bound=30)[0].min() >= 30 for part in parts
+        len(part) * truth.grid.voxel_ml > 2 and organ.query(part[::7], distance_upper_bound=30)[0].min() >= 30
+        for part in parts
     )
 
 
@@ -91,7 +92,9 @@ def score(evaluator, scan, masks):
     for name, entry in item["result"]["structures"].items():
         if name in masks and masks[name].values.any():
             pred, truth = item["pred"].as_tensor() == entry["label"], masks[name]
-            dice = float(2 * (pred & truth.values).count_nonzero() / (pred.count_nonzero() + truth.values.count_nonzero()))
+            dice = float(
+                2 * (pred & truth.values).count_nonzero() / (pred.count_nonzero() + truth.values.count_nonzero())
+            )
             row = {"structure": name, "dice": dice, "confidence": entry["confidence"], "marked": bool(entry["review"])}
             yield {**row, "strays": stray_pieces(pred[0], truth)}
 
@@ -117,12 +120,20 @@ def report(rows, organs):
     print(f"| Mean Dice | {' | '.join(names)} | Masks | Change |\n{'|---' * (len(names) + 3)}|")
     for kind in dict.fromkeys(row["kind"] for row in rows):
         means = " | ".join(f"{np.mean(dice[kind, name]):.3f}" if dice[kind, name] else "" for name in names)
-        print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {np.mean(dice[kind, 'all']) - np.mean(dice['clean', 'all']):+.3f} |")
+        print(
+            f"| {kind} | {means} | {len(dice[kind, 'all'])} | {np.mean(dice[kind, 'all']) - np.mean(dice['clean', 'all']):+.3f} |"
+        )
     for title, kinds in (("clean", ["clean"]), ("clean and changed", CHANGES)):
         found = [row for row in rows if row["kind"] in kinds and row["confidence"] is not None]
-        gap, poor = np.mean([abs(row["confidence"] - row["dice"]) for row in found]), [r for r in found if r["dice"] < 0.7]
+        gap, poor = (
+            np.mean([abs(row["confidence"] - row["dice"]) for row in found]),
+            [r for r in found if r["dice"] < 0.7],
+        )
         print(f"\n{len(found)} masks of {title} scans: confidence is {gap:.3f} from Dice;", end=" ")
-        print(f"{sum(row['marked'] for row in found)} are marked, with {sum(row['marked'] for row in poor)} of the {len(poor)} under 0.7;", end=" ")
+        print(
+            f"{sum(row['marked'] for row in found)} are marked, with {sum(row['marked'] for row in poor)} of the {len(poor)} under 0.7;",
+            end=" ",
+        )
         print(f"{sum(row['strays'] for row in found)} stray pieces.")
 
 

@@ -38,7 +38,9 @@ def file_to_file(side, scan, warm_up, folder, device, checkpoint):
         from monai_ebp.api import segment
 
         organs = None if side == "all" else [side]
-        job = partial(segment, organs=organs, output_dir=folder, overwrite=True, device=device, checkpoint=checkpoint or None)
+        job = partial(
+            segment, organs=organs, output_dir=folder, overwrite=True, device=device, checkpoint=checkpoint or None
+        )
     job(warm_up)
     figures = {"seconds": median_seconds(partial(job, scan), 3.0)}
     figures["peak_gb"] = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9

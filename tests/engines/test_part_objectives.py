@@ -28,7 +28,9 @@ def test_the_loss_falls(part, objective):
     affine = torch.diag(torch.tensor([3.0, 3, 3, 1]))
     steps = [AddWideViewd(), SplitOrgansd(network.organs), SignedDistanced("label", limit_mm=10)]
     prepare = Compose([*steps, RandPivotsd(count=256, inside=True, seed=0), PrepareTrainingCased(network)])
-    item = prepare({"image": MetaTensor(BALL[None] * 200.0 - 40, affine), "label": MetaTensor(BALL[None].byte(), affine)})
+    item = prepare(
+        {"image": MetaTensor(BALL[None] * 200.0 - 40, affine), "label": MetaTensor(BALL[None].byte(), affine)}
+    )
     objective, optimizer, losses = objective(network), torch.optim.Adam(network.parameters(), 0.01), []
     for _ in range(30):
         optimizer.zero_grad()

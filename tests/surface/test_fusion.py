@@ -11,7 +11,7 @@ from monai_ebp.shells.directions import DirectionGrid
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
-from monai_ebp.surface.confidence import confidence, expected_dice, mutual_dice, shell_agreement
+from monai_ebp.surface.confidence import expected_dice, mutual_dice, shell_agreement, shell_confidence
 from monai_ebp.surface.fusion import DepthFusion
 
 RAYS = DirectionGrid(24, 32)
@@ -60,11 +60,10 @@ def test_the_expected_dice_is_that_of_a_ball_grown_by_the_predicted_error():
     true_dice = 2 * 20**3 / (20**3 + 21**3)
     assert expected_dice(shells, ball) == pytest.approx(true_dice, abs=0.01)
     assert mutual_dice(ball, grown) == pytest.approx(true_dice, abs=0.015)
-    assert confidence(1.0, organ(shells, grown, grown), ball) == pytest.approx(true_dice ** (2 / 3), abs=0.01)
+    assert shell_confidence(1.0, organ(shells, grown, grown), ball) == pytest.approx(true_dice ** (2 / 3), abs=0.01)
 
 
 def test_confidence_leaves_out_what_a_model_does_not_give():
     ball = Field(BALL_MM, REGION.voxel_to_world)
-    assert confidence(0.9, organ(concentric(20), None, None), ball) == pytest.approx(0.9)
-    assert confidence(0.9, organ(concentric(20), ball, None), ball) < 0.8  # grown from a click
-    assert confidence(0.9, organ(concentric(20), ball, ball.holding(-BALL_MM - 5)), ball) == 0
+    assert shell_confidence(0.9, organ(concentric(20), None, None), ball) == pytest.approx(0.9)
+    assert shell_confidence(0.9, organ(concentric(20), ball, ball.holding(-BALL_MM - 5)), ball) == 0

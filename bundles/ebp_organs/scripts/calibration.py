@@ -20,8 +20,8 @@ from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
 SHARES = (0.0, 0.5, 0.8)
-LEAST_GAIN = 0.002
-"""Shells are run for an organ only if they raise its Dice this much in every held-out case."""
+LEAST_GAIN, GREATEST_LOSS = 0.002, 0.005
+"""Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second."""
 
 
 def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict[str, dict[str, Any]]:
@@ -45,7 +45,7 @@ def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict
     organs = {}
     for name in values:
         low, middle, high = np.quantile(np.log(volumes[name]), [0.16, 0.5, 0.84])
-        spread = 3 * (high - low) / 2
+        spread = 2.5 * (high - low) / 2
         longer = 4 if np.mean(cut[name]) > 0.5 else 1  # it goes on into the chest
         usual_ml = [float(f"{ml:.2g}") for ml in (np.exp(middle - spread), longer * np.exp(middle + spread))]
         organs[name] = {"usual_ml": usual_ml, "place_mm": np.median(places[name], 0).round().tolist()}
@@ -83,7 +83,9 @@ def calibrate(network: Any, cases: Sequence[Mapping[str, Any]], label_maps: Sequ
         )
     for name, entry in organs.items():
         gains = np.array([[dice[name] - case[0][name] for dice in case] for case in by_share])
-        entry["shell_share"] = SHARES[int(np.where(gains.min(0) >= LEAST_GAIN, gains.mean(0), 0).argmax())]
+        entry["shell_share"] = SHARES[
+            int(np.where((gains.mean(0) >= LEAST_GAIN) & (gains.min(0) > -GREATEST_LOSS), gains.mean(0), 0).argmax())
+        ]
 
     measures, errors = [], []
     for scan, truth in loaded:
