@@ -15,8 +15,8 @@ from monai_ebp.geometry.draws import chance, uniform
 from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.boundary import PROMPTS_KEY
 from monai_ebp.networks.baselines import VoxelNet
-from monai_ebp.shells.augmentation import augment, crop
 from monai_ebp.shells.case import TrainingCase
+from monai_ebp.simulation.cases import augment, crop
 from monai_ebp.surface.pieces import main_pieces
 from monai_ebp.surface.voxels import paint_surfaces
 

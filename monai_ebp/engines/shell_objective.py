@@ -12,8 +12,8 @@ from monai_ebp.engines.episodes import Episode, EpisodeStart, SurfaceStart
 from monai_ebp.geometry.draws import chance
 from monai_ebp.losses.steps import RobustStepLoss, error_loss
 from monai_ebp.networks.boundary import BoundaryNet
-from monai_ebp.shells.augmentation import augment, crop_to_organ
 from monai_ebp.shells.case import TrainingCase
+from monai_ebp.simulation.cases import augment, crop_to_organ
 from monai_ebp.transforms.pairs import SampleShellsd
 
 __all__ = ["ShellObjective"]

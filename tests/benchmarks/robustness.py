@@ -120,9 +120,8 @@ def report(rows, organs):
     print(f"| Mean Dice | {' | '.join(names)} | Masks | Change |\n{'|---' * (len(names) + 3)}|")
     for kind in dict.fromkeys(row["kind"] for row in rows):
         means = " | ".join(f"{np.mean(dice[kind, name]):.3f}" if dice[kind, name] else "" for name in names)
-        print(
-            f"| {kind} | {means} | {len(dice[kind, 'all'])} | {np.mean(dice[kind, 'all']) - np.mean(dice['clean', 'all']):+.3f} |"
-        )
+        change = np.mean(dice[kind, "all"]) - np.mean(dice["clean", "all"])
+        print(f"| {kind} | {means} | {len(dice[kind, 'all'])} | {change:+.3f} |")
     for title, kinds in (("clean", ["clean"]), ("clean and changed", CHANGES)):
         found = [row for row in rows if row["kind"] in kinds and row["confidence"] is not None]
         gap, poor = (
@@ -130,10 +129,8 @@ def report(rows, organs):
             [r for r in found if r["dice"] < 0.7],
         )
         print(f"\n{len(found)} masks of {title} scans: confidence is {gap:.3f} from Dice;", end=" ")
-        print(
-            f"{sum(row['marked'] for row in found)} are marked, with {sum(row['marked'] for row in poor)} of the {len(poor)} under 0.7;",
-            end=" ",
-        )
+        marked, poor_marked = (sum(row["marked"] for row in each) for each in (found, poor))
+        print(f"{marked} are marked, with {poor_marked} of the {len(poor)} under 0.7;", end=" ")
         print(f"{sum(row['strays'] for row in found)} stray pieces.")
 
 

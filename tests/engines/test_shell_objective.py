@@ -9,8 +9,8 @@ from monai_ebp.engines.locator_objective import LocatorObjective
 from monai_ebp.engines.optimizer import ConvolutionMuon
 from monai_ebp.engines.shell_objective import ShellObjective
 from monai_ebp.networks.boundary import ElasticBoundaryNet, PaperBoundaryNet
-from monai_ebp.shells.augmentation import augment, crop_to_organ
 from monai_ebp.shells.shells import Shells
+from monai_ebp.simulation.cases import augment, crop_to_organ
 from monai_ebp.transforms.pairs import RandPivotsd, SignedDistanced
 from monai_ebp.transforms.training_case import PrepareTrainingCased, SplitOrgansd
 

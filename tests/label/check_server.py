@@ -23,12 +23,13 @@ from scipy.spatial.transform import Rotation
 from monai_ebp.api import segment
 from monai_ebp.data.volumes import read_ct
 from monai_ebp.data.writing import write_files
+from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.paths import BUNDLES
 from monai_ebp.transforms.drr import RenderDRR
 
 serving = runpy.run_path(str(Path(__file__).with_name("serving.py")))["serving"]
 
-ORGANS = {"spleen": 1, "right kidney": 2, "left kidney": 3, "liver": 4}
+ORGANS = load_network(BUNDLES / "ebp_organs" / "models" / "model.pt", "ebp_organs").organs
 SLICER = {"result_extension": ".nrrd", "result_dtype": "uint8"}
 LOG_ADDRESSES = """
 import sys
@@ -70,7 +71,7 @@ def truths(folder, sample_ct, sample_mask):
     ct = nib.Nifti1Image(hu, ct.affine)
 
     oblique = np.eye(4)
-    oblique[:3, :3] = Rotation.from_euler("xyz", [12, -9, 25], degrees=True).as_matrix() * [2.2, -2.2, 2.5]
+    oblique[:3, :3] = Rotation.from_euler("xyz", [12, -9, 25], degrees=True).as_matrix() * [-2.2, -2.2, 2.5]
     oblique[:3, 3] = nib.affines.apply_affine(ct.affine, np.array(ct.shape) / 2) - oblique[:3, :3] @ [90, 90, 85]
     grid = (180, 180, 170), oblique
 
@@ -89,6 +90,7 @@ def truths(folder, sample_ct, sample_mask):
     }
     for name, (values, affine, _) in scans.items():
         nib.save(nib.Nifti1Image(values.astype(np.int16), affine), studies / f"{name}.nii.gz")
+    shutil.copy(sample_ct, studies / "las.nii.gz")
     (studies / "._lps.nii.gz").write_bytes(b"litter")
     write_files({studies / "film.NII.GZ": RenderDRR(size=256, pixel_mm=1.5)(read_ct(sample_ct))})
     return {name: scan[2] for name, scan in scans.items()}
@@ -124,13 +126,13 @@ def infer(folder):
 
 def test_the_models_are_announced(client):
     info = client.info()
-    assert info["labels"] == list(ORGANS)
+    assert info["labels"] == [*ORGANS, "lung"]
     assert {name: (model["type"], model["dimension"]) for name, model in info["models"].items()} == {
         "ebp_organs": ("segmentation", 3),
         "ebp_interactive": ("deepgrow", 3),
         "xray_unprojection": ("segmentation", 3),
     }
-    assert set(client.datastore()["objects"]) == {"lps", "oblique", "poor", "with nodule", "film"}
+    assert set(client.datastore()["objects"]) == {"las", "lps", "oblique", "poor", "with nodule", "film"}
 
 
 @pytest.mark.parametrize("scan", ["lps", "oblique"])
@@ -152,6 +154,50 @@ def test_click_and_box(client, infer, truths, scan, organ):
     roi = [i.stop + 3, i.start - 3, j.stop + 3, j.start - 3, k.start - 3, k.stop + 3]  # unsorted, as Slicer sends it
     mask, _ = infer(client, "ebp_interactive", scan, label=organ, foreground=[], background=[], roi=roi)
     assert dice(mask == 1, truth) > 0.88
+
+
+def download(client, scan, path):
+    with requests.Session() as session:
+        session.trust_env = False
+        path.write_bytes(session.get(f"{client.get_server_url()}/datastore/image", params={"image": scan}).content)
+    return path
+
+
+@pytest.mark.parametrize("source", ["stored", "served"])
+def test_slicer_s_prompts_on_a_left_handed_scan_land_on_the_organ(client, folder, sample_mask, source):
+    """Slicer reverses the slices of a left-handed volume on loading, and counts in the volume that it then has."""
+    path = folder / "studies" / "las.nii.gz" if source == "stored" else download(client, "las", folder / "las.nii.gz")
+    volume = SimpleITK.ReadImage(path)
+    assert (np.linalg.det(np.reshape(volume.GetDirection(), (3, 3))) < 0) == (source == "stored")
+    volume = volume[:, :, ::-1] if source == "stored" else volume
+
+    def on_volume(path):
+        resampled = SimpleITK.Resample(SimpleITK.ReadImage(path), volume, interpolator=SimpleITK.sitkNearestNeighbor)
+        return SimpleITK.GetArrayFromImage(resampled).T == 1
+
+    truth = on_volume(sample_mask)
+    roi = [end for side in ndimage.find_objects(truth.astype(int))[0] for end in (side.stop + 3, side.start - 3)]
+    for prompt in ({"foreground": [deepest(truth)]}, {"roi": roi}):
+        assert (
+            dice(on_volume(client.infer("ebp_interactive", "las", {**SLICER, "label": "spleen", **prompt})[0]), truth)
+            > 0.9
+        )
+
+
+def test_a_reply_lies_where_slicer_puts_a_scan_whose_qform_and_sform_differ(client, infer, folder):
+    scan = nib.load(folder / "studies" / "lps.nii.gz")
+    scan.set_qform(scan.affine + nib.affines.from_matvec(np.zeros((3, 3)), [30, 0, 0]) * [[1], [1], [1], [0]], code=1)
+    scan.set_sform(scan.get_sform(), code=2)
+    nib.save(scan, folder / "conflict.nii.gz")
+    client.upload_image(str(folder / "conflict.nii.gz"), "conflict")
+    assert infer(client, "ebp_organs", "conflict", organs="spleen")[0].any()
+
+
+def test_any_segment_name_is_outlined_at_once(client, infer, truths):
+    nodule = truths["with nodule"] == 5
+    mask, report = infer(client, "ebp_interactive", "with nodule", label="$my nodule", foreground=[deepest(nodule)])
+    assert report["label_names"] == {"$my nodule": 1}
+    assert dice(mask == 1, nodule) > 0.8
 
 
 def test_a_background_click_removes_a_leak(client, infer, truths, folder):
@@ -186,7 +232,8 @@ def test_xray(client):
     ("model", "scan", "params", "message"),
     [
         ("ebp_interactive", "lps", {"label": "spleen", "foreground": [[999, 0, 0]]}, "outside the scan"),
-        ("ebp_interactive", "lps", {"label": "$tail", "foreground": [[80, 80, 20]]}, "unknown organ"),
+        ("ebp_interactive", "lps", {"label": "$tail"}, "needs a box"),
+        ("ebp_organs", "lps", {"organs": "$tail"}, "unknown organ"),
         ("ebp_organs", "film", {}, "film.NII.GZ"),
         ("xray_unprojection", "lps", {}, "lps.nii.gz"),
         ("ebp_organs", "nobody", {}, "no image of that name"),
@@ -202,7 +249,7 @@ def test_bad_requests_are_told_the_cause(client, model, scan, params, message):
 def test_scans_are_offered_from_the_least_agreement_up(client, infer):
     def agreement(scan):
         structures = infer(client, "ebp_organs", scan)[1]["structures"].values()
-        return min(entry["shell_agreement"] for entry in structures if entry["found"])
+        return min(entry["shell_agreement"] for entry in structures if entry["shell_agreement"] is not None)
 
     scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film"}}
     offered = [client.next_sample("least_agreement", {"seconds": 600})["id"] for _ in scores]
@@ -219,17 +266,17 @@ def test_a_new_organ_is_learnt_from_one_label(client, infer, truths, folder):
         "with nodule", str(folder / "drawn.nii.gz"), params={"label_info": [{"name": "nodule", "idx": 1}]}
     )
 
-    client.train_start("ebp_organs", {"max_epochs": 4, "minutes": 60})
+    client.train_start("ebp_organs", {"max_epochs": 3, "minutes": 60})
     while (status := client.train_status())["status"] in ("SUBMITTED", "RUNNING"):
         time.sleep(2)
     assert status["status"] == "DONE", status["details"]
 
-    assert client.info()["labels"] == [*ORGANS, "nodule"]
+    assert client.info()["labels"] == [*ORGANS, "nodule", "lung"]
     mask, _ = infer(client, "ebp_interactive", "with nodule", label="nodule", foreground=[deepest(truth == 5)])
     assert dice(mask == 1, truth == 5) > 0.8
     mask, report = infer(client, "ebp_organs", "with nodule")
-    assert report["label_names"] == {**ORGANS, "nodule": 5}
-    assert dice(mask == 5, truth == 5) > 0.8
+    assert report["label_names"] == {**ORGANS, "nodule": 14}
+    assert dice(mask == 14, truth == 5) > 0.8
     assert dice(mask == 1, truth == 1) > 0.85  # the organs that the label left out are not forgotten
     assert dice(mask == 4, truth == 4) > 0.85
     assert shipped.read_bytes() == before

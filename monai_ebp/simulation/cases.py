@@ -1,4 +1,4 @@
-"""Random changes that make a few training scans stand in for other patients, scanners and contrast phases.
+"""Random changes to a whole cropped case, on which shells then take several steps.
 
 Intensities are in window units, from -1 to 1; one unit is about 190 HU.
 """
@@ -11,16 +11,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from monai_ebp.geometry.draws import chance, smooth_noise, uniform
+from monai_ebp.geometry.draws import chance, uniform
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.geometry.pooling import pool
 from monai_ebp.shells.case import TrainingCase
+from monai_ebp.simulation.patients import draw_motion, grain, retone
 
 __all__ = ["augment", "crop", "crop_to_organ"]
-
-_SOFT_TISSUE = -0.12
-_TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
 
 
 def crop(case: TrainingCase, window: Sequence[slice]) -> TrainingCase:
@@ -66,46 +64,24 @@ def _cut_clear(case: TrainingCase) -> TrainingCase:
 
 def _move(case: TrainingCase) -> TrainingCase:
     """Turn and stretch the patient. Only the affines change."""
-    turn = torch.randn(3, dtype=torch.float64) * torch.tensor([0.08, 0.08, 0.14])
-    rotation = torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3, dtype=torch.float64), turn.expand(3, 3)))
-    size = uniform(0.85, 1.17)
-    motion = torch.block_diag(rotation * size * (0.07 * torch.randn(3)).exp(), torch.ones(1, 1))
-
-    def moved(field: Field) -> Field:
-        return Field(field.values, motion @ field.voxel_to_world)
-
-    distances = {organ: moved(field) for organ, field in case.distances.items()}
+    motion = draw_motion((0.85, 1.17), 0.07)
+    distances = {organ: field.moved(motion) for organ, field in case.distances.items()}
     pivots = {organ: apply_affine(motion, points) for organ, points in case.pivots_world.items()}
-    return replace(case, image=moved(case.image), labels=moved(case.labels), distances=distances, pivots_world=pivots)
-
-
-def _retone(values: Tensor) -> Tensor:
-    """Weaken or strengthen contrast enhancement, which lifts tissue above plain soft tissue, and bend the rest."""
-    enhancement = uniform(0.1, 0.7) if chance(0.35) else uniform(0.7, 1.5)
-    tones = torch.where(
-        _TONE_KNOTS > _SOFT_TISSUE, torch.lerp(torch.tensor(_SOFT_TISSUE), _TONE_KNOTS, enhancement), _TONE_KNOTS
+    return replace(
+        case, image=case.image.moved(motion), labels=case.labels.moved(motion), distances=distances, pivots_world=pivots
     )
-    tones[1:] += 0.04 * torch.randn(len(tones) - 1) + 0.07 * torch.randn(())
-    tones[-1] = uniform(float(tones[-2]), 1.0) if chance(0.25) else 1.0
-    slopes = tones.cummax(0).values.diff() / _TONE_KNOTS.diff()
-    darkening = uniform(0, 0.25) if chance(0.3) else 0.0  # sinks fat to the window's floor, where air lies
-    toned = (values + 1).mul_(float(slopes[0])).sub_(1 + darkening)
-    for knot, bend in zip(_TONE_KNOTS[1:-1].tolist(), slopes.diff().tolist(), strict=True):
-        toned.add_((values - knot).relu_(), alpha=bend)
-    return toned
 
 
 def _restain(image: Field, distance: Field) -> None:
     """Give one organ, in place, an enhancement of its own: even, mottled as an arterial spleen is, or with lesions."""
     part = image[image.grid.window(distance.grid.corners_world())]
-    size, device = part.grid.shape, part.values.device
+    device = part.values.device
     grain_mm = uniform(6, 30)
-    knots = [int(n * mm / grain_mm) + 2 for n, mm in zip(size, part.grid.spacing_mm, strict=True)]
     stain: Tensor | float = uniform(-0.22, 0.22)
     if chance(0.35):
-        stain = stain + smooth_noise(1, knots, size, device)[0] * uniform(0.05, 0.3)
+        stain = stain + grain(part.grid, grain_mm, device)[0] * uniform(0.05, 0.3)
     elif chance(0.2):
-        stain = stain - ((smooth_noise(1, knots, size, device)[0] - 1) * 6).clamp(0, 1) * uniform(0.1, 0.5)
+        stain = stain - ((grain(part.grid, grain_mm, device)[0] - 1) * 6).clamp(0, 1) * uniform(0.1, 0.5)
     part.values.add_((distance.sample(part.grid.points_world(device)) / 3 + 0.5).clamp_(0, 1) * stain)
 
 
@@ -116,7 +92,7 @@ def augment(case: TrainingCase, keep: int | None = None) -> TrainingCase:
     elif case.pivots_world and keep is None and chance(0.3):
         case = _cut_clear(case)
     case = _move(case)
-    image = case.image.holding(_retone(case.image.values) if chance(0.75) else case.image.values.clone())
+    image = case.image.holding(retone(case.image.values) if chance(0.75) else case.image.values.clone())
     for distance in case.distances.values():
         if chance(0.3):
             _restain(image, distance)
