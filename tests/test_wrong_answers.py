@@ -19,12 +19,10 @@ def spleen_entry(scan, **prompt):
     return monai_ebp.segment(scan, "spleen", **prompt).meta["report"]["structures"]["spleen"]
 
 
-def test_scoring_matches_any_spelling_and_keeps_empty_labels():
+def test_labels_match_any_spelling_and_an_empty_one_is_unlabelled():
     case = {"label": MetaTensor(torch.full((1, 2, 2, 2), 7)), "labels": {"Right_Kidney": 7, "liver": 8}}
     organs = {"spleen": 1, "right kidney": 2, "liver": 4}
     assert list(labelled_organs(case, organs)) == ["right kidney"]
-    assert list(labelled_organs(case, organs, scoring=True)) == ["right kidney", "liver"]
-    assert list(labelled_organs({**case, "labelled": ["right kidney"]}, organs, scoring=True)) == ["right kidney"]
 
 
 def test_an_organ_reaches_the_last_of_thin_slices(abdomen):

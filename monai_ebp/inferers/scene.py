@@ -28,6 +28,7 @@ _SIZE_TOLERANCE = 1.4
 _MORE_EVIDENCE = 0.4
 _SURE_LOGIT = 2.0
 _LEAST_CHANCE = 0.04
+_DENSER_THAN_FAT = -0.6
 
 
 def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, float, Tensor]:
@@ -92,7 +93,7 @@ class Scene:
     def of(cls, scan: Field, network: ElasticBoundaryNet, situs_inversus: bool = False) -> Scene:
         """Believe the header, unless the pose network doubts it and the locator then finds more of the organs."""
         believed = cls._under(_MIRROR if situs_inversus else _SAME, scan, network)
-        if network.pose is None:
+        if network.pose is None or believed.image.values.max() < _DENSER_THAN_FAT:
             return believed
         turns, stretch = _guess(network.pose, believed.image)
         size = float(stretch.log().mean().exp())

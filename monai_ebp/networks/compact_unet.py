@@ -23,9 +23,10 @@ class _NormedConvolution(nn.Sequential):
         scale = self[1].weight * (self[1].running_var + self[1].eps).rsqrt()
         kernel = self[0].weight * scale.view([-1] + [1] * (x.ndim - 1))
         bias = self[1].bias - scale * self[1].running_mean
-        if not torch.jit.is_scripting() and x.ndim == 5 and x.is_cpu and torch.backends.mkldnn.is_available():
-            # For one small volume torch would choose its own convolution, which takes three times as long.
-            return torch.mkldnn_convolution(x, kernel, bias, self[0].padding, self[0].stride, (1, 1, 1), 1).relu_()
+        if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
+            if x.ndim == 5 and x.is_cpu and torch.backends.mkldnn.is_available():
+                # For one small volume torch would choose its own convolution, which takes three times as long.
+                return torch.mkldnn_convolution(x, kernel, bias, self[0].padding, self[0].stride, (1, 1, 1), 1).relu_()
         return self[0]._conv_forward(x, kernel, bias).relu_()
 
 

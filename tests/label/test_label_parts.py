@@ -35,7 +35,7 @@ class SlabModel:
         image = read_ct(item["image"])
         pred, agreement = empty_label(image), float(image[0, 0, 0, 0]) / 100
         pred[..., :2], pred[..., 2:4] = 1, 2
-        structures = {"spleen": {"found": agreement > 0, "shell_agreement": agreement}}
+        structures = {"spleen": {"found": agreement > 0, "shell_agreement": agreement or None}}
         return {"image": image, "pred": pred, "result": {"structures": structures}}
 
 

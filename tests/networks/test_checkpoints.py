@@ -61,7 +61,7 @@ def test_fine_tuning_for_an_unknown_organ_takes_all_but_its_own_part(saved):
         (lambda stored: stored["model"], "another network"),
         (lambda stored: {**stored, "network": "torch.nn.Linear"}, "another network"),
         (lambda stored: {**stored, "network": "monai_ebp.networks.gone.Net"}, "another network"),
-        (lambda stored: {**stored, "format_version": 2}, "format 2"),
+        (lambda stored: {**stored, "format_version": 3}, "format 3"),
         (lambda stored: {**stored, "settings": network("spleen").settings}, "do not fit"),
         (lambda stored: {**stored, "extra": Path("any object")}, "more than weights"),
         (lambda stored: {**stored, "model": {k: v * torch.nan for k, v in stored["model"].items()}}, "NaN"),
