@@ -80,7 +80,6 @@ class ElasticBoundaryInferer(ShellInferer):
         pivots: the most shells for an organ of 200 ml. The number follows the organ's diameter.
         iteration: how shells move.
         situs_inversus: the patient's organs lie mirrored, and the header is right.
-        locator_share: the weight of the locator's logits beside the zoom network's.
     """
 
     def __init__(
@@ -88,16 +87,15 @@ class ElasticBoundaryInferer(ShellInferer):
         pivots: int = 24,
         iteration: ShellIteration | None = None,
         situs_inversus: bool = False,
-        locator_share: float = 0.3,
     ) -> None:
         self.pivots, self.iteration = pivots, iteration or ShellIteration()
-        self.situs_inversus, self.locator_share = bool(situs_inversus), locator_share
+        self.situs_inversus = bool(situs_inversus)
 
     def answer_all(self, network: BoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
         """Return the organ of each prompt."""
         if not isinstance(network, ElasticBoundaryNet):
             raise InputError("these weights are the paper's model, which has no locator; add the paper's overlay")
-        settings = (self.pivots, self.iteration, self.situs_inversus, self.locator_share)
+        settings = (self.pivots, self.iteration, self.situs_inversus)
         reuse = any(prompt.kind for prompt in prompts)
         scene = recall_scene(scan, network, settings, reuse, lambda: Scene.of(scan, network, self.situs_inversus))
         if scene.as_stated:
@@ -138,7 +136,7 @@ class ElasticBoundaryInferer(ShellInferer):
         located = scene.coarse.find(organ, prompt.box, single=name in calibration.organs)
         if located is not None:
             result = replace(result, coarse=logit_depth(located.holding(located.values.logit(1e-4))))
-        logits = self._zoom(network, scene, organ, prompt, located)
+        logits = self._zoom(network, scene, organ, prompt, located, calibration.locator_share(name))
         start = result.coarse if logits is None else logit_depth(logits[0])
         extent = extent_world(start)
         if start is None or extent is None or (_volume_ml(start) < _SMALLEST_ML and not prompt.kind):
@@ -167,7 +165,7 @@ class ElasticBoundaryInferer(ShellInferer):
         )
 
     def _zoom(
-        self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt, located: Field | None
+        self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt, located: Field | None, share: float
     ) -> tuple[Field, tuple[float, ...]] | None:
         """Return the organ's logits and the `doubts` about them, or None if the zoom network has no part to play."""
         zoom, extent = zoom_for(network, scene, organ), extent_world(located, 0.25)
@@ -191,7 +189,7 @@ class ElasticBoundaryInferer(ShellInferer):
             seen = scene.coarse.probability(organ).on(logits.grid).values
         measures = doubts(logits.values.sigmoid(), seen)
         if located is not None and zoom.organ != ANY and not prompt.kind:
-            logits = logits.holding(logits.values.lerp(seen.logit(2e-3), self.locator_share))
+            logits = logits.holding(logits.values.lerp(seen.logit(2e-3), share))
         return logits, measures
 
     def refine(

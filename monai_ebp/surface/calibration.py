@@ -14,6 +14,7 @@ from monai_ebp.geometry.grid import VoxelGrid
 __all__ = ["Calibration", "doubts"]
 
 _DEFAULT_SHELL_SHARE = 0.8
+_DEFAULT_LOCATOR_SHARE = 0.3
 _MISPLACED_MM = 45.0
 
 
@@ -36,7 +37,8 @@ class Calibration:
 
     Args:
         error_weights: the expected Dice error is the first of these, plus the others times the two `doubts`.
-        organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs')
+        organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs'),
+            ``locator_share`` (the weight of the locator's logits beside the zoom network's)
             and ``shell_share`` (how far shells move its surface; at 0 they are not run).
     """
 
@@ -51,6 +53,10 @@ class Calibration:
     def confidence(self, measures: Sequence[float]) -> float:
         """Return the expected Dice of a mask with these `doubts`."""
         return max(1 - sum(weight * each for weight, each in zip(self.error_weights, (1, *measures), strict=True)), 0.0)
+
+    def locator_share(self, name: str) -> float:
+        """Return the weight of the locator's logits for an organ."""
+        return float(self.organs.get(name, {}).get("locator_share", _DEFAULT_LOCATOR_SHARE))
 
     def shell_share(self, name: str) -> float:
         """Return how far shells should move an organ's surface."""

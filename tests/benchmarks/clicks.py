@@ -132,7 +132,7 @@ def labelled_structures(given):
     scan = read_ct(given.inputs[0])
     labels = read_label(given.inputs[1], like=scan).as_tensor()[0].numpy()
     with open(given.inputs[2], newline="") as file:
-        names = {int(row["id"]): row["name"] for row in csv.DictReader(file)}
+        names = {int(row["id"]): row["structure"] for row in csv.DictReader(file)}
     for value in np.flatnonzero(np.bincount(labels.ravel("K")))[1:]:
         truth = Truth(labels, value, scan.affine)
         if truth.ml >= 1:

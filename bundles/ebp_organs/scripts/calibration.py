@@ -19,7 +19,7 @@ from monai_ebp.inferers.boundary import ElasticBoundaryInferer
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
-SHARES = (0.0, 0.5, 0.8)
+LOCATOR_SHARES, SHARES = (0.3, 0.6, 0.85), (0.0, 0.5, 0.8, 1.0)
 LEAST_GAIN, GREATEST_LOSS = 0.002, 0.005
 """Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second."""
 
@@ -74,6 +74,15 @@ def calibrate(network: Any, cases: Sequence[Mapping[str, Any]], label_maps: Sequ
     organs = usual_anatomy(label_maps, values)
     network.settings["calibration"] = {"organs": organs}
     loaded = [(scan := read_ct(case["image"]), read_label(case["label"], scan).as_tensor()) for case in cases]
+
+    by_share = []
+    for share in LOCATOR_SHARES:
+        for entry in organs.values():
+            entry |= {"locator_share": share, "shell_share": 0.0}
+        by_share.append([_dice(ElasticBoundaryInferer()(s[None], network)[0], s, truth, values) for s, truth in loaded])
+    for name, entry in organs.items():
+        means = [np.mean([dice[name] for dice in each]) for each in by_share]
+        entry |= {"locator_share": LOCATOR_SHARES[int(np.argmax(means))], "shell_share": 1.0}
 
     by_share = []
     for scan, truth in loaded:
