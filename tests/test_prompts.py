@@ -33,7 +33,7 @@ def spleen(sample_mask):
 def cyst(scan, sample_mask):
     """The sample with a ball of fluid in its liver, that ball, and its middle."""
     centre = deepest(read_label(sample_mask).numpy()[0] == 4)
-    ball = np.linalg.norm(np.indices(scan.shape[1:]).T - centre, axis=-1).T < 7
+    ball = np.linalg.norm(np.indices(scan.shape[1:]).T - centre, axis=-1).T < 10
     fluid = np.random.default_rng(0).normal(0, 8, ball.shape)
     return MetaTensor(torch.from_numpy(np.where(ball, fluid - 5, scan.numpy()[0]))[None], scan.affine), ball, centre
 
@@ -88,7 +88,7 @@ def test_a_box_gets_an_organ_s_name_only_if_it_holds_one(scan, spleen):
 
 def test_every_front_outlines_a_cyst_alike(cyst, tmp_path):
     image, ball, centre = cyst
-    box, path = [end for at in centre for end in (at - 6, at + 7)], tmp_path / "cyst.nii"
+    box, path = [end for at in centre for end in (at - 9, at + 10)], tmp_path / "cyst.nii"
     nib.Nifti1Image(image.numpy()[0].astype(np.int16), image.affine.numpy()).to_filename(path)
     mask = inside(monai_ebp.outline(path, box, background=[[1, 2, 3]]))
     assert dice(mask, ball) > 0.85
@@ -105,7 +105,7 @@ def test_every_front_outlines_a_cyst_alike(cyst, tmp_path):
 
 def test_rough_masks_are_moved_onto_the_boundary_and_keep_their_values(cyst, spleen):
     image, ball, _ = cyst
-    rough = 7 * ndimage.binary_dilation(spleen, iterations=2) + 2 * np.roll(ball, 2, 0)
+    rough = 7 * ndimage.binary_dilation(spleen, iterations=2) + 2 * np.roll(ball, 3, 0)
     refined = RefineMaskd()({"image": image, "pred": as_mask(rough, image)})["pred"].numpy()[0]
     for value, truth in ((7, spleen), (2, ball)):
         assert dice(refined == value, truth) > dice(rough == value, truth) + 0.04

@@ -20,6 +20,7 @@ __all__ = ["CoarseMap"]
 
 _LEAST_PROBABILITY = 0.25
 _SMALLEST_ML = 0.4
+_LEAST_BOXED = 0.7
 
 
 def _extent(mask: Field) -> Tensor:
@@ -103,15 +104,16 @@ class CoarseMap:
     def organ_in(self, prompt: Prompt, least_overlap: float) -> int | None:
         """Return the organ that best matches the prompt's mask or box, if it overlaps it at least so far.
 
-        Overlap is the intersection over the union of the two masks, or of the box and the organ's own box.
+        Overlap is the intersection over the union of the two masks, or of the box and the organ's own box, if
+        most of the organ lies in the box.
         """
         overlaps = [0.0] * (self.probabilities.shape[-1] - 1)
         for organ in range(len(overlaps)):
             if (found := self.find(organ, single=True)) is None:
                 continue
             own = found.holding(found.values > _LEAST_PROBABILITY)
+            points = apply_affine(own.voxel_to_world, own.values.nonzero().float()).cpu()
             if prompt.mask is not None:
-                points = apply_affine(own.voxel_to_world, own.values.nonzero().float()).cpu()
                 points = points[prompt.mask.grid.contains(points)]
                 voxels = apply_affine(torch.linalg.inv(prompt.mask.voxel_to_world), points).round().long()
                 voxels = voxels.clamp(min=0).minimum(torch.tensor(prompt.mask.grid.shape) - 1)
@@ -122,7 +124,7 @@ class CoarseMap:
                 boxes = torch.stack([_extent(own), torch.stack(prompt.box.corners_world().aminmax(dim=0))])
                 shared = float((boxes[:, 1].amin(0) - boxes[:, 0].amax(0)).clamp(min=0).prod())
                 both = float((boxes[:, 1] - boxes[:, 0]).prod(1).sum())
-                if not prompt.box.contains(boxes[0].mean(0)) or not own.grid.contains(boxes[1].mean(0)):
+                if prompt.box.contains(points).float().mean() < _LEAST_BOXED or not own.grid.contains(boxes[1].mean(0)):
                     continue
             overlaps[organ] = shared / (both - shared)
         best = max(range(len(overlaps)), key=overlaps.__getitem__)

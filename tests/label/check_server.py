@@ -246,9 +246,9 @@ def test_bad_requests_are_told_the_cause(client, model, scan, params, message):
     assert message in caught.value.msg
 
 
-def test_scans_are_offered_from_the_least_agreement_up(client, infer):
+def test_scans_are_offered_from_the_least_agreement_up(client):
     def agreement(scan):
-        structures = infer(client, "ebp_organs", scan)[1]["structures"].values()
+        structures = client.infer("ebp_organs", scan, SLICER)[1]["structures"].values()
         return min(entry["shell_agreement"] for entry in structures if entry["shell_agreement"] is not None)
 
     scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film"}}
