@@ -10,6 +10,7 @@ from typing import Any
 from monai_ebp.data.volumes import read_label
 from monai_ebp.engines.evaluator import CaseEvaluator
 from monai_ebp.engines.failures import plain_errors
+from monai_ebp.inferers.memory import forget_scene
 from monai_ebp.transforms.prompts import AttachTrueBoxesd
 
 __all__ = ["Segmenter"]
@@ -41,6 +42,7 @@ class Segmenter:
             prompt: "none", "true box", or "found box" for the box round `finder`'s mask.
             finder: a model with the same organs.
         """
+        forget_scene()  # an earlier prompt on this case must not shorten the time
         started = perf_counter()
         with plain_errors():
             item = self.preprocessing({"image": case["image"]})

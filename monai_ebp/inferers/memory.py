@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from monai_ebp.geometry.field import Field
 from monai_ebp.inferers.scene import Scene
 
-__all__ = ["checksum", "recall_scene"]
+__all__ = ["checksum", "forget_scene", "recall_scene"]
 
 _MOST_ANSWERS = 100
 _last: dict[Hashable, Scene] = {}
@@ -22,13 +22,18 @@ def checksum(values: Tensor) -> Hashable:
     return values.shape, values.stride(), values.dtype, crc32(in_memory_order.contiguous().cpu().numpy())
 
 
+def forget_scene() -> None:
+    """Let go of the last scan, and of all that was worked out from it."""
+    _last.clear()
+
+
 def recall_scene(scan: Field, network: nn.Module, settings: Hashable, reuse: bool, make: Callable[[], Scene]) -> Scene:
     """Return a new scene or, with ``reuse``, the last if it is of the same voxels, weights and settings."""
     weights = float(sum(weight.sum() for weight in network.parameters()))
     key = (checksum(scan.values), scan.voxel_to_world.numpy().tobytes(), id(network), weights, settings)
     scene = _last.get(key) if reuse else None
     if scene is None:
-        _last.clear()
+        forget_scene()
         scene = _last[key] = make()
     scene.scan.values = scan.values  # the earlier tensor is the caller's, and may have been changed since
     if len(scene.answers) > _MOST_ANSWERS:
