@@ -18,6 +18,8 @@ __all__ = ["AgreementScores"]
 
 logger = logging.getLogger(__name__)
 
+_LEAST_ML = 10.0  # shells never agree on a smaller find, which would then decide every scan's rank
+
 
 class AgreementScores:
     """Each scan's lowest shell agreement over the organs found in it, remembered until the scan or the weights change.
@@ -54,9 +56,5 @@ class AgreementScores:
         except InputError as error:
             logger.warning("Not offered for labelling: %s", error)
             return {"error": str(error)}
-        return {
-            "agreement": min(
-                (each["shell_agreement"] for each in structures.values() if each["shell_agreement"] is not None),
-                default=None,
-            )
-        }
+        sizeable = [each["shell_agreement"] for each in structures.values() if each["volume_ml"] >= _LEAST_ML]
+        return {"agreement": min((each for each in sizeable if each is not None), default=None)}

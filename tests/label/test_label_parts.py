@@ -35,7 +35,8 @@ class SlabModel:
         image = read_ct(item["image"])
         pred, agreement = empty_label(image), float(image[0, 0, 0, 0]) / 100
         pred[..., :2], pred[..., 2:4] = 1, 2
-        structures = {"spleen": {"found": agreement > 0, "shell_agreement": agreement or None}}
+        structures = {"spleen": {"found": agreement > 0, "volume_ml": 99, "shell_agreement": agreement or None}}
+        structures["crumb"] = {"found": True, "volume_ml": 1, "shell_agreement": 0.1}
         return {"image": image, "pred": pred, "result": {"structures": structures}}
 
 
