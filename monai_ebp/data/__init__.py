@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from monai_ebp.data.organs import *
     from monai_ebp.data.ranks import *
     from monai_ebp.data.search import *
+    from monai_ebp.data.shapes import *
     from monai_ebp.data.sources import *
     from monai_ebp.data.stored import *
     from monai_ebp.data.stream import *

@@ -11,7 +11,7 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.projection.appearance import KINDS
+from monai_ebp.projection.impostors import KINDS
 
 __all__ = ["Unprojection", "UnprojectionInferer"]
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from monai_ebp.networks.locator import *
     from monai_ebp.networks.phiseg import *
     from monai_ebp.networks.pose import *
+    from monai_ebp.networks.two_view_unet import *
     from monai_ebp.networks.unet_2d3d import *
     from monai_ebp.networks.unprojector import *
     from monai_ebp.networks.zoom import *

@@ -1,4 +1,4 @@
-"""The default X-ray network: a 2D U-Net whose output channels are depth."""
+"""A one-view X-ray network: a 2D U-Net whose output channels are depth."""
 
 from __future__ import annotations
 
@@ -12,7 +12,21 @@ from torch import Tensor, nn
 from monai_ebp.losses.sampled_likelihood import sampled_likelihood_loss
 from monai_ebp.networks.unprojector import Unprojector
 
-__all__ = ["DepthUNet"]
+__all__ = ["DepthUNet", "draw_logits", "spread_loss"]
+
+
+def spread_loss(logits: Tensor, factors: Tensor, targets: Tensor) -> Tensor:
+    """Fits ``factors`` (B, rank, depth, columns, rows) on their own grid, four times coarser than that of ``logits``."""
+    thinned: Any = (..., *[slice(2, None, 4)] * 3)
+    return sampled_likelihood_loss(logits.detach()[thinned], factors, targets[thinned])
+
+
+def draw_logits(logits: Tensor, factors: Tensor, count: int, generator: torch.Generator | None) -> Tensor:
+    """Samples for one case. They come in opposite pairs, so an even number has the same mean mask for every seed."""
+    factors = F.interpolate(factors, scale_factor=4.0, mode="trilinear")
+    noise = torch.randn((count + 1) // 2, factors.shape[1], generator=generator).to(factors)
+    noise = torch.cat([noise, -noise])[:count]
+    return torch.addmm(logits.flatten(1), noise, factors[0].flatten(1)).view(count, *logits.shape[1:])
 
 
 class DepthUNet(Unprojector):
@@ -33,7 +47,12 @@ class DepthUNet(Unprojector):
         self.position: Tensor
         self.register_buffer("position", torch.stack(torch.meshgrid(steps, steps, indexing="ij"))[None], False)
         self.stem = nn.Conv2d(1, width - 2, 6, 2, 2)
-        self.body = DynUNet(
+        self.body = self._make_body(width, levels)
+        self.mean = nn.Conv2d(2 * width, size, 1)
+        self.factors = nn.Conv2d(2 * width, rank * size // 4, 1)
+
+    def _make_body(self, width: int, levels: int) -> nn.Module:
+        return DynUNet(
             spatial_dims=2,
             in_channels=width,
             out_channels=2 * width,
@@ -44,13 +63,13 @@ class DepthUNet(Unprojector):
             norm_name=("group", {"num_groups": 4}),
             res_block=True,
         )
-        self.mean = nn.Conv2d(2 * width, size, 1)
-        self.factors = nn.Conv2d(2 * width, rank * size // 4, 1)
+
+    def _embed(self, films: Tensor) -> Tensor:
+        stem = F.leaky_relu(self.stem(2 * films - 1), 0.1)
+        return torch.cat([stem, self.position.to(stem.dtype).expand(films.shape[0], -1, -1, -1)], dim=1)
 
     def film_features(self, films: Tensor) -> Tensor:
-        stem = F.leaky_relu(self.stem(2 * films - 1), 0.1)
-        position = self.position.to(stem.dtype).expand(films.shape[0], -1, -1, -1)
-        return F.leaky_relu(self.body(torch.cat([stem, position], dim=1)), 0.1)
+        return F.leaky_relu(self.body(self._embed(films)), 0.1)
 
     def _mean_logits(self, features: Tensor) -> Tensor:
         return (4 * self.mean(features) - 2)[:, None]
@@ -65,15 +84,8 @@ class DepthUNet(Unprojector):
     def fit(self, films: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         features = self.film_features(films)
         logits = self._mean_logits(features)
-        thinned: Any = (..., *[slice(2, None, 4)] * 3)  # the factors are fitted on their own grid
-        spread = sampled_likelihood_loss(logits.detach()[thinned], self._factors(features.detach()), targets[thinned])
-        return logits, {"spread": spread}
+        return logits, {"spread": spread_loss(logits, self._factors(features.detach()), targets)}
 
-    def sample(self, film: Tensor, count: int) -> Tensor:
-        """Samples come in opposite pairs, so an even number has the same mean mask for every seed."""
+    def sample(self, film: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
         features = self.film_features(film)
-        factors = F.interpolate(self._factors(features), scale_factor=4.0, mode="trilinear")
-        noise = torch.randn((count + 1) // 2, self.rank).to(factors)
-        noise = torch.cat([noise, -noise])[:count]
-        logits = torch.addmm(self._mean_logits(features).flatten(1), noise, factors[0].flatten(1))
-        return logits.view(count, 1, self.size, self.size, self.size)
+        return draw_logits(self._mean_logits(features), self._factors(features), count, generator)

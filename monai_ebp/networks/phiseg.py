@@ -50,7 +50,7 @@ class LatentHierarchy(nn.Module):
         )
 
     def forward(
-        self, images: Tensor, noisy: bool, given: list[Tensor] | None = None
+        self, images: Tensor, noisy: bool, given: list[Tensor] | None = None, generator: torch.Generator | None = None
     ) -> tuple[list[Tensor], list[tuple[Tensor, Tensor]]]:
         """The latents, coarsest first, and their means and deviations. ``given`` latents replace drawn ones."""
         features = self.encoder(images)
@@ -65,8 +65,10 @@ class LatentHierarchy(nn.Module):
             gaussians.append((mean, deviation))
             if given is not None:
                 latents.append(given[level])
+            elif noisy:
+                latents.append(mean + deviation * torch.randn(mean.shape, generator=generator).to(mean))
             else:
-                latents.append(mean + deviation * torch.randn_like(mean) if noisy else mean)
+                latents.append(mean)
         return latents, gaussians
 
 
@@ -145,6 +147,6 @@ class PhiSeg2d3d(Unprojector):
             latents = [torch.where(from_prior, *pair) for pair in zip(self.prior(films, True)[0], latents, strict=True)]
         return self._logits(latents, films), {"divergence": torch.stack(divergences).sum() / targets.numel()}
 
-    def sample(self, film: Tensor, count: int) -> Tensor:
+    def sample(self, film: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
         batches = film.expand(count, -1, -1, -1).split(SAMPLES_AT_ONCE)
-        return torch.cat([self._logits(self.prior(films, True)[0], films) for films in batches])
+        return torch.cat([self._logits(self.prior(films, True, None, generator)[0], films) for films in batches])

@@ -60,13 +60,17 @@ class DropBlock(nn.Module):
         super().__init__()
         self.share, self.block = float(share), block
 
-    def forward(self, features: Tensor, active: bool) -> Tensor:
-        if not active or self.share == 0.0 or self.block == 1:
-            return F.dropout(features, self.share, active)
+    def forward(self, features: Tensor, active: bool, generator: torch.Generator | None = None) -> Tensor:
+        if not active or self.share == 0.0:
+            return features
         seeds = 1 - (1 - self.share) ** (1 / self.block**3)
-        dropped = (torch.rand_like(features, dtype=torch.float32) < seeds).to(features.dtype)
-        for kernel in [[self.block, 1, 1], [1, self.block, 1], [1, 1, self.block]]:
-            dropped = F.max_pool3d(dropped, kernel, [1, 1, 1], [side // 2 for side in kernel])
+        count, channels, depth, columns, rows = features.shape
+        device = features.device if generator is None else torch.device("cpu")
+        draws = torch.rand([count, depth, columns, rows, channels], generator=generator, device=device)
+        dropped = (draws < seeds).to(features).movedim(-1, 1)
+        if self.block > 1:
+            for kernel in [[self.block, 1, 1], [1, self.block, 1], [1, 1, self.block]]:
+                dropped = F.max_pool3d(dropped, kernel, [1, 1, 1], [side // 2 for side in kernel])
         return features * (1 - dropped) / (1 - self.share)
 
 
@@ -98,9 +102,9 @@ class Decoder3d(nn.Module):
         )
         self.drop = DropBlock(dropout, block)
 
-    def forward(self, features: Tensor, skips: list[Tensor], noisy: bool = False) -> Tensor:
+    def forward(self, features: Tensor, skips: list[Tensor], noisy: bool = False, generator: torch.Generator | None = None) -> Tensor:
         for index, (up, level) in enumerate(zip(self.ups, self.levels)):  # noqa: B905 (TorchScript has no strict)
-            features = self.drop(level(torch.cat([up(features), skips[index]], dim=1)), noisy)
+            features = self.drop(level(torch.cat([up(features), skips[index]], dim=1)), noisy, generator)
         return features
 
 
@@ -124,8 +128,8 @@ class UNet2d3d(Unprojector):
         self.head = nn.Conv3d(width, 1, 1)
         lay_channels_last(self)
 
-    def _decode(self, levels: list[Tensor], noisy: bool) -> Tensor:
-        return self.decoder(levels[0], levels[1:], noisy)
+    def _decode(self, levels: list[Tensor], noisy: bool, generator: torch.Generator | None = None) -> Tensor:
+        return self.decoder(levels[0], levels[1:], noisy, generator)
 
     def _logits(self, features: Tensor) -> Tensor:
         return self.head(features) - 2  # most voxels are background
@@ -136,9 +140,9 @@ class UNet2d3d(Unprojector):
     def film_features(self, films: Tensor) -> Tensor:
         return self._decode(self.encoder(self.structure(films)), self.training).mean(2)
 
-    def sample(self, film: Tensor, count: int) -> Tensor:
+    def sample(self, film: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
         levels = self.encoder(self.structure(film))
         if self.decoder.drop.share == 0:
             return self._logits(self._decode(levels, False)).expand(count, -1, -1, -1, -1)
         batches = zip(*(level.expand(count, -1, -1, -1, -1).split(SAMPLES_AT_ONCE) for level in levels), strict=True)
-        return torch.cat([self._logits(self._decode(list(batch), True)) for batch in batches])
+        return torch.cat([self._logits(self._decode(list(batch), True, generator)) for batch in batches])

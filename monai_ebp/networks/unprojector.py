@@ -9,7 +9,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from monai_ebp.errors import InputError
-from monai_ebp.projection.appearance import KINDS
 
 __all__ = ["FilmCheck", "LearnedProjection", "Unprojector"]
 
@@ -33,14 +32,14 @@ class LearnedProjection(nn.Module):
 
 
 class FilmCheck(nn.Module):
-    """Tells frontal films from other images: (B, 1, columns, rows) to logits over ``appearance.KINDS``."""
+    """A small classifier: images (B, 1, columns, rows) to logits, as over the first of ``impostors.KINDS``."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: int = 6) -> None:
         super().__init__()
         layers: list[nn.Module] = []
         for before, after in ((1, 16), (16, 32), (32, 48), (48, 64)):
             layers += [nn.Conv2d(before, after, 4, 2, 1), nn.GroupNorm(4, after), nn.LeakyReLU(0.1)]
-        last = nn.Linear(64 * 4 * 4, len(KINDS))
+        last = nn.Linear(64 * 4 * 4, kinds)
         nn.init.zeros_(last.weight)
         last.bias.data[0] = 2.0  # until it has learnt otherwise, the check accepts
         self.layers = nn.Sequential(*layers, nn.Flatten(), last)
@@ -62,7 +61,8 @@ class Unprojector(nn.Module):
         structure: The name of what is segmented.
         target: How that is defined in a CT; see :class:`~monai_ebp.transforms.drr.SelectTarget`.
         reconstructs: Adds the head that domain adaptation trains to redraw real films.
-        volume_error: Half the width of the 90% interval of log volume, from cross-validation; ``None`` if unknown.
+        volume_error: How far the 90% interval of log volume reaches below and above the estimate, or one number for
+            both; ``None`` if unknown.
     """
 
     bundle = "xray_unprojection"
@@ -76,7 +76,7 @@ class Unprojector(nn.Module):
         structure: str = "lung",
         target: str | list[float] = "label",
         reconstructs: bool = False,
-        volume_error: float | None = None,
+        volume_error: float | list[float] | None = None,
     ) -> None:
         super().__init__()
         if size < 16 or size & (size - 1):
@@ -88,9 +88,13 @@ class Unprojector(nn.Module):
         self.check = FilmCheck()
         self.redraw = nn.Conv2d(features, 1, 3, padding=1) if reconstructs else nn.Identity()
 
-    def sample(self, film: Tensor, count: int) -> Tensor:
-        """Draw ``count`` plausible answers for one film (1, 1, columns, rows), from torch's random numbers."""
+    def sample(self, film: Tensor, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """Draw ``count`` plausible answers for one film (1, 1, columns, rows). ``generator`` is one on the CPU."""
         raise NotImplementedError
+
+    def field(self, films: Tensor) -> Tensor:
+        """The logits of the 2D mask, (B, 1, columns, rows): the learned projection of the most likely answer."""
+        return self.projection(self(films).sigmoid())
 
     def fit(self, films: Tensor, targets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The training pass: the logits to compare with ``targets``, and the network's own extra losses."""

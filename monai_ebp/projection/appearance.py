@@ -1,4 +1,4 @@
-"""Make batches of films (B, 1, columns, rows) look as different as real ones do, and make images that are no films."""
+"""Make batches of films (B, 1, columns, rows) look as different as real ones do."""
 
 from __future__ import annotations
 
@@ -8,19 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from monai_ebp.geometry.draws import smooth_noise, uniform, uniforms
+from monai_ebp.geometry.draws import smooth_noise, uniforms
 
-__all__ = ["KINDS", "collimate", "draw_impostors", "reframe", "rescale", "vary_appearance"]
-
-#: What an image can be taken for. Only the first is unprojected.
-KINDS = (
-    "a frontal film",
-    "a negative, with dark bones",
-    "a film that is upside down or on its side",
-    "a lateral film",
-    "a CT slice",
-    "something else",
-)
+__all__ = ["clouds", "collimate", "reframe", "rescale", "vary_appearance", "veil"]
 
 
 def rescale(images: Tensor) -> Tensor:
@@ -29,12 +19,21 @@ def rescale(images: Tensor) -> Tensor:
     return (images - low) / (high - low).clamp(min=1e-6)
 
 
-def _clouds(count: int, knots: int, size: int, device: torch.device) -> Tensor:
+def clouds(count: int, knots: int, size: int, device: torch.device) -> Tensor:
+    """Smooth normal noise, (count, 1, size, size)."""
     return smooth_noise(count, (knots, knots), (size, size), device, cubic=True)[:, None]
 
 
 def _blur(images: Tensor, factor: int) -> Tensor:
     return F.interpolate(F.avg_pool2d(images, factor), images.shape[2:], mode="bilinear")
+
+
+def _equalise(images: Tensor, bins: int = 32) -> Tensor:
+    """Flatten the histogram of each image in [0, 1]."""
+    places = images.flatten(1) * (bins - 1e-3)
+    index = places.long()
+    shares = places.new_zeros(len(images), bins).scatter_add_(1, index, torch.ones_like(places)) / places.shape[1]
+    return (shares.cumsum(1).gather(1, index) - shares.gather(1, index) * (1 - places.frac())).view_as(images)
 
 
 def _boxes(centres: Tensor, half_sides: Tensor, size: int) -> Tensor:
@@ -48,10 +47,11 @@ def vary_appearance(films: Tensor, strength: float = 1.0) -> Tensor:
     """Random soft tissue, tone curve, sharpening, blur, lead markers and noise. A share of the films stays plain."""
     count, size, device = len(films), films.shape[-1], films.device
     amount = uniforms(-0.3, 1.5, count, 1, 1, 1, device=device).clamp(0, 1) * strength
-    tissue, middle, contrast, gamma, local, sharp, soft, noise = torch.rand(8, count, 1, 1, 1, device=device)
-    films = rescale(rescale(films) * (1 + 0.12 * amount * tissue * _clouds(count, 6, size, device)))
+    tissue, middle, contrast, gamma, even, local, sharp, soft, noise = torch.rand(9, count, 1, 1, 1, device=device)
+    films = rescale(rescale(films) * (1 + 0.12 * amount * tissue * clouds(count, 6, size, device)))
     films = rescale(torch.sigmoid((films - 0.35 - 0.4 * middle) * (0.1 + 12 * amount * contrast)))
     films = films ** (amount * (gamma - 0.5)).exp()
+    films = torch.lerp(films, _equalise(films), (amount * (4 * even - 2.5)).clamp(0, 1))
     films = films + amount * (local * (films - _blur(films, 8)) + 2 * sharp * (films - _blur(films, 2)))
     films = torch.lerp(films, _blur(films, 2), (2 * soft - 0.8).clamp(0, 1))
     half_sides = uniforms(-0.1, 0.14, count, 4, 2, device=device) * amount[..., 0] - 1e-3
@@ -60,50 +60,43 @@ def vary_appearance(films: Tensor, strength: float = 1.0) -> Tensor:
     return rescale(torch.where(markers, 0.4 + 0.7 * tissue, films))
 
 
+def veil(films: Tensor, strength: float = 1.0) -> Tensor:
+    """Lay pale patches and thin lines, as of consolidation and leads, over some films."""
+    count, size, device = len(films), films.shape[-1], films.device
+    patchy, wired = uniforms(-1.0, 1.0, 2, count, 1, 1, 1, device=device).clamp(min=0) * strength
+    patches = (clouds(count, 9, size, device) + 0.3 * clouds(count, 32, size, device) - 0.7).clamp(0, 1)
+    lines = (1 - clouds(count, 3, size, device).abs() * size / 4).clamp(min=0)
+    return torch.lerp(torch.lerp(films, films.clamp(min=0.75), (1.3 * patchy * patches).clamp(max=1)), lines, wired * lines)
+
+
 def collimate(films: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-    """Narrow some square films to an oblong, as a film of another aspect ratio looks once it is padded."""
-    narrowing = uniforms(-0.45, 0.45, len(films), 1, 1, device=films.device)
-    half_sides = (1.2 - torch.cat([narrowing, -narrowing], dim=2)).clamp(max=1.01)
+    """Narrow some square films to an oblong, as padding does, and give a few a margin of any shade.
+
+    ``targets`` (B, 1, ..., columns, rows) are cleared outside.
+    """
+    count, device = len(films), films.device
+    narrowing = uniforms(-0.45, 0.45, count, 1, 1, device=device)
+    framed = torch.rand(count, 1, 1, device=device) < 0.1
+    half_sides = (1.2 - torch.cat([narrowing, -narrowing], dim=2)).clamp(max=1.01) - 0.1 * framed
     centres = torch.zeros_like(half_sides)
     inside = _boxes(centres, half_sides, films.shape[-1])
-    films = rescale(torch.where(inside, films, films.mean((2, 3), keepdim=True))) * inside
-    return films, targets * _boxes(centres, half_sides, targets.shape[-1])[:, :, None]
+    films = rescale(torch.where(inside, films, films.mean((2, 3), keepdim=True)))
+    shades = uniforms(0, 1.5, count, 1, 1, 1, device=device).clamp(max=1) * framed[..., None]
+    shown = _boxes(centres, half_sides, targets.shape[-1])
+    return torch.where(inside, films, shades), targets * (shown[:, :, None] if targets.ndim == 5 else shown)
 
 
-def reframe(images: Tensor, zoom: Sequence[float] = (0.8, 1.15), shift: float = 0.12) -> Tensor:
-    """Show a random part of each image, slightly turned and stretched; ``zoom`` is the share of its side."""
+def reframe(
+    images: Tensor, zoom: Sequence[float] = (0.82, 1.18), shift: float = 0.1, turn_deg: Tensor | None = None
+) -> Tensor:
+    """Show a random part of each image, stretched and turned; ``zoom`` is the share of its side.
+
+    ``turn_deg`` gives each image's angle. By default most are small, and none is over 20 degrees.
+    """
     count = len(images)
-    linear = (torch.eye(2) + uniforms(-0.1, 0.1, count, 2, 2)) * uniforms(zoom[0], zoom[1], count, 1, 1)
+    angles = (20 * uniforms(-1, 1, count) ** 5 if turn_deg is None else turn_deg).deg2rad()
+    turns = torch.stack([angles.cos(), -angles.sin(), angles.sin(), angles.cos()], dim=1).view(count, 2, 2)
+    stretches = torch.eye(2) + uniforms(-1, 1, count, 2, 2) * torch.tensor([[0.1, 0.04], [0.04, 0.1]])
+    linear = turns @ stretches * uniforms(zoom[0], zoom[1], count, 1, 1)
     matrices = torch.cat([linear, uniforms(-shift, shift, count, 2, 1)], dim=2).to(images.device, non_blocking=True)
     return F.grid_sample(images, F.affine_grid(matrices, list(images.shape), align_corners=False), align_corners=False)
-
-
-def _draw_slice(volume_hu: Tensor, size: int) -> Tensor:
-    axis = (0, 0, 1, 2, 2)[int(torch.randint(5, ()))]  # axial ones are the commonest, and coronal the most like a film
-    picture = volume_hu.select(axis, int(uniform(0.2, 0.8) * volume_hu.shape[axis]))
-    low, high = uniform(-1400, -100), uniform(150, 1500)
-    upright = picture.flip(0, 1) if axis == 0 else picture.T.flip(0, 1)
-    picture = upright if torch.rand(()) < 0.6 else upright.rot90(int(torch.randint(4, ())))
-    return F.interpolate(picture.clamp(low, high)[None, None], (size, size), mode="area")
-
-
-def draw_impostors(films: Tensor, laterals: Tensor, volumes_hu: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """Images that must be refused, and each one's index in :data:`KINDS`.
-
-    Args:
-        films: Frontal films, to be inverted, turned and cut up.
-        laterals: Lateral films of the same size.
-        volumes_hu: Scans (Z, X, Y) to take a slice from each.
-    """
-    size, device = films.shape[-1], films.device
-    some = films[torch.randint(len(films), (3, len(laterals)), device=device)]
-    turned = (some[1].flip(3), some[1].transpose(2, 3), some[1].transpose(2, 3).flip(2))[int(torch.randint(3, ()))]
-    slices = reframe(rescale(torch.cat([_draw_slice(volume, size) for volume in volumes_hu])), zoom=(0.8, 1.3))
-    knots = (int(size ** float(power)) + 1 for power in torch.rand(2))
-    coarse, fine = (_clouds(len(laterals), count, size, device) for count in knots)
-    sharpness, share = torch.rand(2, len(laterals), 1, 1, 1, device=device)
-    patterns = torch.tanh(coarse * 30**sharpness / 3) + 3 * share**3 * fine
-    scraps = reframe(some[2], zoom=(0.15, 0.35), shift=0.65)
-    groups = [(1, 1 - some[0]), (2, turned), (3, laterals), (4, slices), (5, patterns), (5, scraps)]
-    kinds = torch.tensor([kind for kind, images in groups for _ in range(len(images))])
-    return rescale(torch.cat([images for _, images in groups])), kinds.to(device, non_blocking=True)

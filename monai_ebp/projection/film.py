@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -17,6 +18,8 @@ __all__ = ["Canvas", "Film"]
 _CANVAS_PIXELS = 256
 _SMALLEST_SIDE = 32
 _FLAT = 0.015  # of the film's range of grey: a border that varies less holds no anatomy
+_LETTERED = 0.2  # the share of a line in a margin that lettering may take up
+_PROBES = 96  # pixels of a line that are looked at, at least
 _USUAL_FIELD_MM = 384.0
 
 
@@ -115,12 +118,16 @@ def _resize(pixels: Tensor, shape: torch.Size) -> Tensor:
 
 
 def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
+    """The picture without its margins, of whatever shade, and without the lettering in them."""
     box = [slice(0, count) for count in pixels.shape]
     for axis in (0, 1) * 3:  # a frame may hide a border of another shade
-        inside = pixels[box[0], box[1]]
-        low, high = inside.amin(1 - axis), inside.amax(1 - axis)
-        (varied,) = torch.where(high - low > _FLAT * (high.max() - low.min()))
-        if len(varied) == 0:
+        lines = pixels[box[0], box[1]].movedim(axis, 0)
+        lines = lines[:, :: max(lines.shape[1] // _PROBES, 1)].numpy()
+        lines = np.abs(lines - np.sort(lines)[:, lines.shape[1] // 2, None]) > _FLAT * np.ptp(lines)
+        runs = np.flatnonzero(np.diff(lines.mean(1) > _LETTERED, prepend=False, append=False)).reshape(-1, 2)
+        if len(runs) == 0:
             return slice(0, 0), slice(0, 0)
-        box[axis] = slice(box[axis].start + int(varied[0]), box[axis].start + int(varied[-1]) + 1)
+        lengths = runs[:, 1] - runs[:, 0]
+        runs = runs[lengths >= lengths.max() / 4] + box[axis].start
+        box[axis] = slice(int(runs[0, 0]), int(runs[-1, 1]))
     return box[0], box[1]

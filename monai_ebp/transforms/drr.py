@@ -17,7 +17,10 @@ from monai_ebp.errors import InputError
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.appearance import rescale, vary_appearance
 from monai_ebp.projection.geometry import Geometry
-from monai_ebp.projection.pairs import Variation, draw_rays, prepare_case, render_pairs, structure_centre
+from monai_ebp.projection.exposures import Misalignment, Variation, draw_frontal, draw_lateral, draw_patient
+from monai_ebp.projection.pairs import prepare_case, render_film, render_pair, structure_centre
+from monai_ebp.projection.shapes import ShapeAtlas
+from monai_ebp.geometry.draws import uniform
 from monai_ebp.projection.render import AIR_HU, render
 
 __all__ = [
@@ -137,25 +140,28 @@ class RenderDRRd(MapTransform):
         return item
 
 
-def _prepare(ct: MetaTensor, target: torch.Tensor) -> dict[str, Any]:
+def _prepare(ct: MetaTensor, target: torch.Tensor, atlas: ShapeAtlas | None = None) -> dict[str, Any]:
     if not target.max() > 0.5:
         raise InputError(f"{ct.meta.get('filename_or_obj', 'the scan')}: holds none of the structure to be learnt")
     to_ras = Orientation("RAS", labels=(("L", "R"), ("P", "A"), ("I", "S")))
     turned: Any = [
         to_ras(MetaTensor(each.as_subclass(torch.Tensor), affine=ct.affine.clone())) for each in (ct, target)
     ]
-    return prepare_case(turned[0].as_tensor()[0], turned[1].as_tensor()[0], turned[0].affine)
+    return prepare_case(turned[0].as_tensor()[0], turned[1].as_tensor()[0], turned[0].affine, atlas)
 
 
 class PrepareDRRCased(MapTransform):
-    """Reduce an item's CT and target to the small case from which training renders its batches."""
+    """Reduce an item's CT and target to the small case from which training renders its batches.
 
-    def __init__(self, keys: str = "image", label_key: str = "label") -> None:
+    With an `atlas`, from `read_atlas`, the case can take on each of its shapes.
+    """
+
+    def __init__(self, keys: str = "image", label_key: str = "label", atlas: ShapeAtlas | None = None) -> None:
         super().__init__(keys)
-        self.label_key = label_key
+        self.label_key, self.atlas = label_key, atlas
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[str, Any]:
-        return _prepare(data[self.keys[0]], data[self.label_key])
+        return _prepare(data[self.keys[0]], data[self.label_key], self.atlas)
 
 
 class RandDRRPair(Randomizable, Transform):
@@ -168,6 +174,7 @@ class RandDRRPair(Randomizable, Transform):
         variation: The ranges of pose and anatomy.
         appearance: The strength of the changes in appearance; 0 leaves the line integrals, scaled, and None leaves
             them in millimetres of water.
+        lateral: If given, `from_case` also renders a lateral view, which differs from the frontal one by this much.
     """
 
     def __init__(
@@ -176,33 +183,51 @@ class RandDRRPair(Randomizable, Transform):
         film_size: int | None = None,
         variation: Variation | None = None,
         appearance: float | None = 1.0,
+        lateral: Misalignment | None = None,
     ) -> None:
         self.size, self.film_size = size, film_size or size
-        self.variation, self.appearance = variation or Variation(), appearance
+        self.variation, self.appearance, self.lateral = variation or Variation(), appearance, lateral
 
     def randomize(self, data: Any = None) -> None:
         self._seed = int(self.R.randint(2**31))
 
     def __call__(self, ct: MetaTensor, target: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:  # type: ignore[override]
-        return self.from_case(_prepare(ct, target))
+        pair = self.from_case(_prepare(ct, target))
+        return pair["image"], pair["label"]
 
-    def from_case(self, case: Mapping[Any, Any]) -> tuple[torch.Tensor, torch.Tensor]:
-        """Render from what `PrepareDRRCased` has made, so that a scan is prepared once for many pairs."""
+    def from_case(self, case: Mapping[Any, Any]) -> dict[str, Any]:
+        """Render from what `PrepareDRRCased` has made, so that a scan is prepared once for many pairs.
+
+        Returns:
+            ``"image"``, ``"label"`` and the film's ``"field_mm"``. With `lateral` also that view, the share of each of
+            its rays in the structure as ``"lateral_thickness"``, and its stated width over the frontal's as
+            ``"width_ratio"``.
+        """
         self.randomize()
-        device = case["hu"].device
+        device, variation, rays = case["hu"].device, self.variation, max(2 * self.size, self.film_size)
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self._seed)
-            rays = draw_rays(1, max(2 * self.size, self.film_size), self.variation, device)
-            films, targets = render_pairs(case, rays, self.size, self.variation.extend)
-            if self.appearance is not None:
-                films = vary_appearance(films, self.appearance) if self.appearance else rescale(films)
-        return F.adaptive_avg_pool2d(films[0], self.film_size), targets[0]
+            patient, added_hu = draw_patient(variation, case["shapes"]), uniform(-1, 1) * variation.density_hu
+            frontal = draw_frontal(patient, variation, rays)
+            film, target = render_pair(case, frontal, self.size, variation.extend, added_hu)
+            pair = {"image": self._finish(film), "label": target, "field_mm": frontal.field_mm}
+            if self.lateral is not None:
+                side = draw_lateral(patient, variation, self.lateral, rays)
+                film, target = render_pair(case, side, self.size, variation.extend, added_hu)
+                pair |= {"lateral": self._finish(film), "lateral_thickness": target.mean(1)}
+                pair["width_ratio"] = film.new_tensor(side.stated_field_mm / frontal.field_mm)
+        return pair
+
+    def _finish(self, film: torch.Tensor) -> torch.Tensor:
+        if self.appearance is not None:
+            film = (vary_appearance(film[None], self.appearance) if self.appearance else rescale(film[None]))[0]
+        return F.adaptive_avg_pool2d(film, self.film_size)
 
 
 class RandDRRPaird(Randomizable, MapTransform):
     """Dictionary twin of `RandDRRPair`: the film replaces the CT, and the aligned target the one on the CT's grid.
 
-    It also takes the items of `PrepareDRRCased`.
+    It also takes the items of `PrepareDRRCased`. The item gains the further keys of `RandDRRPair.from_case`.
     """
 
     def __init__(self, keys: str = "image", label_key: str = "label", **settings: Any) -> None:
@@ -212,5 +237,6 @@ class RandDRRPaird(Randomizable, MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         self.pair.R = self.R
         prepared = self.keys[0] not in data and "hu" in data
-        film, target = self.pair.from_case(data) if prepared else self.pair(data[self.keys[0]], data[self.label_key])
-        return {**data, self.keys[0]: film, self.label_key: target}
+        pair = self.pair.from_case(data if prepared else _prepare(data[self.keys[0]], data[self.label_key]))
+        film, target = pair.pop("image"), pair.pop("label")
+        return {**data, **pair, self.keys[0]: film, self.label_key: target}
