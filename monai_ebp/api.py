@@ -129,19 +129,24 @@ def unproject(
     samples: int = 32,
     output_dir: PathLike | None = None,
     *,
+    lateral: Source | None = None,
+    pixel_sizes: PathLike | None = None,
     seed: int = 0,
     formats: str | Sequence[str] | None = None,
     overwrite: bool = False,
     checkpoint: PathLike | None = None,
     device: str | torch.device | None = None,
 ) -> MetaTensor:
-    """Recover a 3D mask and its volume from one frontal X-ray.
+    """Recover a 3D mask and its volume from a frontal X-ray and, if there is one, a lateral X-ray.
 
     Args:
-        xray: a PNG, JPEG, NIfTI or DICOM file, or an image in memory such as `render_drr` returns.
+        xray: a PNG, JPEG, NIfTI or DICOM file, or an image in memory such as `render_drr` returns. A folder
+            may hold both DICOM files of one study.
         pixel_mm: the pixel size in the patient, in place of the file's. Without either there is no volume.
         samples: how many masks to draw.
         output_dir: where to write the mask, probability, projection, report and preview; by default nothing is written.
+        lateral: the lateral view, facing either way. If it has no pixel size, it takes the one given for `xray`.
+        pixel_sizes: a CSV with the columns `file` and `pixel_mm`, which comes before `pixel_mm`.
         seed: the same seed draws the same masks.
         formats: further files to write, of "seg.nrrd" and "stl".
         overwrite: compute again what `output_dir` already holds, and replace it even if it was changed.
@@ -155,7 +160,10 @@ def unproject(
         InputError: with one line that names the file or value and the cause.
     """
     settings: dict[str, Any] = {"pixel_mm": pixel_mm, "samples": samples, "seed": seed, "device": device}
-    settings |= {"formats": formats, "overwrite": overwrite}
+    settings |= {"formats": formats, "overwrite": overwrite, "pixel_sizes": pixel_sizes and Path(pixel_sizes)}
+    settings["lateral"] = Path(lateral) if isinstance(lateral, str) else lateral
+    if pixel_sizes and not isinstance(xray, str | os.PathLike):
+        raise InputError("pixel_sizes names files: give pixel_mm for an image in memory")
     item = _run_one("xray_unprojection", xray, output_dir, checkpoint, settings)
     return _with_meta(item["pred"], report=item["result"], prob=item["prob"].as_tensor().cpu())
 

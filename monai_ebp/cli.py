@@ -41,7 +41,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="monai-ebp", description="Organ masks from CT, and 3D masks from one X-ray.")
+    parser = _Parser(prog="monai-ebp", description="Organ masks from CT, and 3D masks from chest X-rays.")
     parser.add_argument("--version", action="version", version=version("monai-ebp"))
     commands = parser.add_subparsers(required=True, metavar="{segment,outline,unproject,drr,bundles}")
 
@@ -64,9 +64,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--points", nargs="+", action="extend", metavar="INDEX", help="i j k inside it")
         sub.add_argument("--background", nargs="+", action="extend", metavar="INDEX", help="i j k outside it")
 
-    films = "a PNG, JPEG, NIfTI or DICOM film, or a folder of them"
-    unproject = add("unproject", _unproject, "recover a 3D mask and its volume from a frontal X-ray", films)
+    xrays = "a frontal PNG, JPEG, NIfTI or DICOM X-ray, or a folder, whose DICOM files pair by study"
+    unproject = add("unproject", _unproject, "recover a 3D mask and its volume from one or two X-rays", xrays)
+    unproject.add_argument("--lateral", type=Path, metavar="FILE", help="the lateral view, facing either way")
     unproject.add_argument("--pixel-mm", "--pixel_mm", type=float, help="in the patient; default: the file's")
+    unproject.add_argument("--pixel-sizes", "--pixel_sizes", type=Path, metavar="CSV", help="columns: file, pixel_mm")
     unproject.add_argument("--samples", type=int, help="masks to draw; default: 32")
     unproject.add_argument("--seed", type=int, help="default: 0")
 

@@ -68,7 +68,7 @@ def test_only_frontal_films_get_lungs_and_the_rest_are_listed(tmp_path):
         Image.fromarray(pixels).save(films / f"{name}.png")
     with pytest.raises(InputError, match="6 of 7 cases failed") as failure:
         run_bundle("inference", dataset_dir=films, output_dir=out, samples=2)
-    assert "axial.png: is not a frontal chest film: it looks like a CT slice" in str(failure.value)
+    assert "axial.png: is not a frontal chest X-ray: it looks like a CT slice" in str(failure.value)
     assert {path.name for path in out.glob("*_*")} == {f"frontal_{ending}" for ending in ENDINGS}
     assert lung_report(out, "frontal")["found"]
     assert lung_report(out, "frontal")["volume_ml"] is None

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from monai_ebp.data.archives import *
     from monai_ebp.data.cases import *
     from monai_ebp.data.dataset_json import *
+    from monai_ebp.data.film_pairs import *
     from monai_ebp.data.films import *
     from monai_ebp.data.fingerprints import *
     from monai_ebp.data.formats import *
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from monai_ebp.data.labelled import *
     from monai_ebp.data.nifti import *
     from monai_ebp.data.organs import *
+    from monai_ebp.data.pixel_sizes import *
     from monai_ebp.data.ranks import *
     from monai_ebp.data.search import *
     from monai_ebp.data.shapes import *

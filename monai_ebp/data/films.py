@@ -34,7 +34,7 @@ SOURCE_DEPTH_KEY = "source_depth_mm"
 _FIELD_MM_RANGE = (60.0, 1200.0)
 
 
-def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None) -> Film:
+def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None, view: str = "frontal") -> Film:
     """Read one radiograph of any size and bit depth, grey or colour.
 
     Args:
@@ -42,13 +42,17 @@ def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None) -
             (columns, rows), with or without a channel.
         pixel_mm: The pixel size in the patient, as one number or as (between columns, between rows). It replaces
             the file's own.
+        view: "frontal" or "lateral". A file that says otherwise is refused.
 
     Raises:
         InputError: The source is unreadable or is not one 2D image, or `pixel_mm` is impossible.
     """
     film = _read(source)
-    finite = film.stored.isfinite()
-    if finite.float().mean() < 0.9:
+    if film.view not in (None, view):
+        advice = "give the frontal one, with this as lateral" if view == "frontal" else "give a lateral one as lateral"
+        raise InputError(f"{film.name}: is a {film.view} view, not a {view} one; {advice}")
+    finite = torch.from_numpy(np.isfinite(film.stored.numpy()))
+    if np.count_nonzero(finite) < 0.9 * finite.numel():
         raise InputError(f"{film.name}: more than a tenth of its pixels are NaN or infinite")
     if not finite.all():
         nearest = ndimage.distance_transform_edt(~finite.numpy(), return_distances=False, return_indices=True)
@@ -65,7 +69,7 @@ def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None) -
     field_mm = max(size * count for size, count in zip(film.pixel_mm, film.stored.shape, strict=True))
     if _FIELD_MM_RANGE[0] <= field_mm <= _FIELD_MM_RANGE[1]:
         return film
-    problem = f"would make the film {field_mm:.0f} mm across, which is not plausible"
+    problem = f"would make the X-ray {field_mm:.0f} mm across, which is not plausible"
     if pixel_mm is not None:
         raise InputError(f"{film.name}: pixel_mm {pixel_mm} {problem}")
     return replace(film, pixel_mm=None, scale_note=f"the file's pixel size {problem}")
@@ -75,7 +79,7 @@ def read_film_mask(source: Source, like: Film) -> torch.Tensor:
     """Read a 2D mask, non-zero inside, that has the pixel grid of the film `like`."""
     mask = _read(source)
     if mask.stored.shape != like.stored.shape:
-        raise InputError(f"{mask.name}: is {tuple(mask.stored.shape)}, but its film is {tuple(like.stored.shape)}")
+        raise InputError(f"{mask.name}: is {tuple(mask.stored.shape)}, but its X-ray is {tuple(like.stored.shape)}")
     return mask.stored > (mask.stored.max() / 2 if mask.stored.max() > 127 else 0)  # 0 and 255 blur when resized
 
 
@@ -106,10 +110,10 @@ def _read(source: Source) -> Film:
         return _from_tensor(MetaTensor(source) if not isinstance(source, MetaTensor) else source)
     if not isinstance(source, str | os.PathLike | Selection):
         kinds = "a path, a MetaTensor, or an itk, SimpleITK or nibabel image"
-        raise InputError(f"a film must be {kinds}, not {type(source).__name__}")
+        raise InputError(f"an X-ray must be {kinds}, not {type(source).__name__}")
     named = source if isinstance(source, Selection) else Path(source).expanduser()
     if isinstance(named, Path) and not named.is_file():
-        raise InputError(f"{named}: {'is a folder, not one film' if named.is_dir() else 'no such file'}")
+        raise InputError(f"{named}: {'is a folder, not one X-ray' if named.is_dir() else 'no such file'}")
     with on_disk(source, "xray") as part:
         return replace(_read_file(part.path), name=str(named))
 
@@ -169,7 +173,7 @@ def _from_tensor(tensor: MetaTensor) -> Film:
 
 
 def _from_grid(name: str, values: np.ndarray, affine: np.ndarray) -> Film:
-    """A film that lies in a coronal plane is turned by its affine. Any other affine says nothing of anatomy."""
+    """A film that lies in a coronal or sagittal plane is turned by its affine. An axial one says nothing of anatomy."""
     axes = [axis for axis, length in enumerate(values.shape) if length > 1]
     if axes[-1] > 2:
         raise InputError(f"{name}: is a series in time, not one 2D X-ray")
@@ -180,14 +184,15 @@ def _from_grid(name: str, values: np.ndarray, affine: np.ndarray) -> Film:
     if not np.isfinite(affine).all() or not normal.any():
         return Film(name, pixels)
     film = Film(name, pixels, (float(spacing[0]), float(spacing[1])), "the file's spacing, taken to be in the patient")
-    if np.abs(normal).argmax() != 1:
+    if np.abs(normal).argmax() == 2:
         film = replace(film, flips=(1,) if steps[0, 0] < 0 < steps[1, 1] else ())  # dcm2niix stores rows bottom first
         placeholder = np.allclose(spacing, 1)
         return replace(film, pixel_mm=None, scale_note="its spacing is the placeholder 1 x 1") if placeholder else film
     transposed = bool(abs(steps[0, 2]) / spacing[0] > abs(steps[1, 2]) / spacing[1])
     across, down = (steps / spacing[:, None])[:: -1 if transposed else 1]
-    flips = tuple(axis for axis, backwards in enumerate([across[0] > 0, down[2] > 0]) if backwards)
-    across, down = across * -np.sign(across[0]), down * -np.sign(down[2])
+    towards = across[np.abs(across[:2]).argmax()]
+    flips = tuple(axis for axis, backwards in enumerate([towards > 0, down[2] > 0]) if backwards)
+    across, down = across * -np.sign(towards), down * -np.sign(down[2])
     pose = np.eye(4)
     pose[:3] = np.c_[across, down, np.cross(down, across), affine[:3, 3] + (np.array(pixels.shape) - 1) / 2 @ steps]
     return replace(film, transposed=transposed, flips=flips, centre_to_world=torch.from_numpy(pose))

@@ -89,7 +89,9 @@ class UnprojectionObjective(nn.Module):
                 fields = [network.field(masked) if len(masked) else network.projection(logits.detach().sigmoid())]
             losses["mask"] = self.loss(logits.float(), batch.targets)
             beliefs = network.check(batch.check_images)
-            losses["check"] = _CHECK_WEIGHT * F.cross_entropy(beliefs, batch.check_kinds.clamp(max=beliefs.shape[1] - 1))
+            losses["check"] = _CHECK_WEIGHT * F.cross_entropy(
+                beliefs, batch.check_kinds.clamp(max=beliefs.shape[1] - 1)
+            )
             losses["projection"] = self._field_loss(fields, batch)
             if network.settings["reconstructs"]:
                 redrawn = network.reconstruct(batch.real_films).float()

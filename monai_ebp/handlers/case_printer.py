@@ -88,6 +88,8 @@ def _describe(structure: Mapping[str, Any]) -> str:
     parts = [f"{structure['volume_ml']:,.{0 if structure['volume_ml'] >= 10 else 1}f} ml"]
     if structure.get("interval_ml"):
         parts.append("90% interval {:,.0f} to {:,.0f} ml".format(*structure["interval_ml"]))
+    if structure.get("right_volume_ml") is not None:
+        parts.append("right {right_volume_ml:,.0f} ml, left {left_volume_ml:,.0f} ml".format(**structure))
     if structure.get("mean_hu") is not None:
         parts.append(f"{structure['mean_hu']:.0f} HU")
     if structure.get("confidence") is not None:

@@ -105,7 +105,8 @@ class CaseWriter:
 
     def _skip_loaded(self, engine: CaseEvaluator) -> None:
         item, origin = engine.state.batch, self._origin
-        origin.content = fingerprint(replace(item["canvas"].film, name="") if "canvas" in item else item["image"])
+        films = [replace(item[key].film, name="") for key in ("canvas", "lateral_canvas") if key in item]
+        origin.content = fingerprint(*films or [item["image"]])
         check_source(self.formats, origin.source, is_film="canvas" in item)
         self._earlier = self._folder.earlier(origin)
         result = self._folder.done(origin, self._earlier) if self._may_skip(engine) else None

@@ -1,7 +1,8 @@
-"""Draw plausible 3D answers for a film."""
+"""Draw plausible 3D answers for a frontal X-ray, with or without a lateral one."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,38 +12,49 @@ from monai.inferers import Inferer
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.projection.impostors import KINDS
+from monai_ebp.networks.two_view_unet import TwoViewUNet
+from monai_ebp.projection.film import LateralView
+from monai_ebp.projection.impostors import FRONTAL, HALF, KINDS, LATERAL
 
 __all__ = ["Unprojection", "UnprojectionInferer"]
 
-_LEAST_BELIEF = 0.5  # that an image is a frontal film; the check sees as many films as impostors in training
+_LEAST_BELIEF = 0.5  # that an image is a frontal film
+_LEAST_LATERAL_BELIEF = 0.05  # the check has seen only rendered lateral views, so it is given less say
+_MIRRORED_LOGIT = -3.0
+_DOUBTFUL_HEIGHTS, _OTHER_HEIGHTS = 0.15, 0.25  # differences in log height between the views
 _MOST_SAMPLES = 1024
 
 
 @dataclass(frozen=True)
 class Unprojection:
-    """What a network makes of one film.
+    """What a network makes of one examination.
 
     Attributes:
         structure: The name of what was segmented.
-        samples: (samples, depth, columns, rows) probabilities along the film's rays.
+        samples: (samples, depth, columns, rows) probabilities along the frontal film's rays.
         projection: (columns, rows) logits of the 2D mask: the learned projection of the most likely answer.
-        volume_error: Half the width of the calibrated 90% interval of log volume, if the network has one.
+        volume_error: How far the calibrated 90% interval of log volume reaches below and above, if there is one.
+        mirrored: The heart lies on the film's left.
+        notes: Doubts about the lateral view.
     """
 
     structure: str
     samples: Tensor
     projection: Tensor
-    volume_error: float | None
+    volume_error: float | list[float] | None
+    mirrored: bool = False
+    notes: tuple[str, ...] = ()
 
 
 class UnprojectionInferer(Inferer):
     """Turns films (B, 1, side, side) in [0, 1] into one `Unprojection` each, and refuses what is no frontal film.
 
+    A second channel is the lateral view, which the `LateralView` in ``meta["lateral"]`` describes.
+
     Args:
         samples: How many answers to draw.
-        seed: The same film and seed give the same samples. The caller's random numbers are left as they were.
-        check: False unprojects any image, for scoring films that are known to be frontal.
+        seed: The same film and seed give the same samples. No other random numbers are touched.
+        check: False unprojects any image, for scoring films that are known to be good.
     """
 
     def __init__(self, samples: int = 32, seed: int = 0, check: bool = True) -> None:
@@ -52,16 +64,57 @@ class UnprojectionInferer(Inferer):
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> list[Unprojection]:
-        name = getattr(inputs, "meta", {}).get("filename_or_obj", "the image")
-        films = F.adaptive_avg_pool2d(inputs.as_subclass(Tensor), network.film_size)
-        return [self._unproject(film, network, name) for film in films.split(1)]
+        meta = getattr(inputs, "meta", {})
+        name, side = meta.get("filename_or_obj", "the image"), meta.get("lateral", LateralView())
+        views = F.adaptive_avg_pool2d(inputs.as_subclass(Tensor), network.film_size)
+        return [self._unproject(each[:, :1], each[:, 1:], network, name, side) for each in views.split(1)]
 
-    def _unproject(self, film: Tensor, network: Any, name: str) -> Unprojection:
-        if self.check and (belief := network.check(film)[0].softmax(0))[0] < _LEAST_BELIEF:
-            raise InputError(f"{name}: is not a frontal chest film: it looks like {KINDS[belief.argmax()]}")
-        with torch.random.fork_rng([film.device] if film.is_cuda else []):
-            torch.manual_seed(self.seed)
-            samples = network.sample(film, self.samples).sigmoid()
-        projection = network.projection(network(film).sigmoid())  # as in training; a mean of samples is blurrier
-        settings = network.settings
-        return Unprojection(settings["structure"], samples[:, 0], projection[0, 0], settings["volume_error"])
+    def _unproject(self, film: Tensor, lateral: Tensor, network: Any, name: str, side: LateralView) -> Unprojection:
+        two_view = isinstance(network, TwoViewUNet)
+        if self.check:
+            _check_frontal(film, network, name)
+        mirrored = self.check and two_view and float(network.unmirrored(film)) < _MIRRORED_LOGIT
+        film = film.flip(2) if mirrored else film
+        generator, notes = torch.Generator().manual_seed(self.seed), []
+        if not lateral.numel():
+            logits, error = network.sample(film, self.samples, generator), network.settings["volume_error"]
+        elif not two_view:
+            raise InputError(f"{side.name}: these weights take no lateral view; leave it out, or use the shipped ones")
+        else:
+            lateral = lateral.flip(2) if network.unmirrored(lateral) < 0 else lateral
+            logits, seen = network.sample_views(film, lateral, side.width_ratio, self.samples, generator)
+            error = network.settings["two_view_error"]
+            if self.check:
+                notes = [*_check_lateral(lateral, network, side), *_check_heights(side.width_ratio / seen, name, side)]
+        samples, field = logits.sigmoid()[:, 0], network.field(film)[0, 0]
+        if mirrored:
+            samples, field = samples.flip(2), field.flip(0)
+        return Unprojection(network.settings["structure"], samples, field, error, mirrored, tuple(notes))
+
+
+def _check_frontal(film: Tensor, network: Any, name: str) -> None:
+    belief = network.check(film)[0].softmax(0)
+    if belief[FRONTAL] < _LEAST_BELIEF:
+        kind = 1 + int(belief[1:].argmax())
+        advice = "; give the frontal one, with this as lateral" if kind == LATERAL else ""
+        raise InputError(f"{name}: is not a frontal chest X-ray: it looks like {KINDS[kind]}{advice}")
+
+
+def _check_lateral(lateral: Tensor, network: Any, side: LateralView) -> list[str]:
+    belief = network.check(lateral)[0].softmax(0)
+    kind = int(belief.argmax())
+    if belief[LATERAL] >= _LEAST_LATERAL_BELIEF:
+        return []
+    if side.stated or kind == HALF:
+        return [f"The lateral view looks like {KINDS[kind]}: look at the preview."]
+    raise InputError(f"{side.name}: is not a lateral chest X-ray: it looks like {KINDS[kind]}")
+
+
+def _check_heights(ratio: float, name: str, side: LateralView) -> list[str]:
+    """`ratio` is the structure's height in the lateral view over that in the frontal one; NaN without pixel sizes."""
+    fact = f"the chest is {ratio:.2f} times as high in the lateral view as in the frontal one"
+    if abs(math.log(ratio)) > _OTHER_HEIGHTS:
+        raise InputError(f"{name}: does not match {side.name}: {fact}; check the patient and both pixel sizes")
+    if abs(math.log(ratio)) > _DOUBTFUL_HEIGHTS:
+        return [f"The views may not match: {fact}."]
+    return []

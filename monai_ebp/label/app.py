@@ -69,8 +69,8 @@ class EbpApp(MONAILabelApp):
         self.organ_model = OrganModel(trained, *([Path(conf["checkpoint"])] if conf.get("checkpoint") else []))
         self.tuning = FineTuning(self.organ_model, trained)
         self.scores = AgreementScores(self.organ_model, trained.with_name("agreement"))
-        self.xray = XrayTask(ServedBundle("xray_unprojection"))
-        super().__init__(app_dir, studies, conf, "monai_ebp", "Organs in CT, and 3D lungs from one X-ray")
+        self.xray = XrayTask(ServedBundle("xray_unprojection"), self.datastore)
+        super().__init__(app_dir, studies, conf, "monai_ebp", "Organs in CT, and 3D lungs from chest X-rays")
 
     def offered_organs(self) -> dict[str, int]:
         """The segments that a viewer makes for each scan, numbered as in the automatic model's masks."""

@@ -91,16 +91,23 @@ class InteractiveTask(_BundleTask):
 
 
 class XrayTask(_BundleTask):
-    """A 3D mask from one frontal film, on a grid of its own."""
+    """A 3D mask from a frontal X-ray, on a grid of its own. ``lateral`` may name another image of the `datastore`."""
 
-    def __init__(self, model: ServedBundle) -> None:
-        super().__init__(model, InferType.SEGMENTATION, "3D lungs from one frontal chest X-ray", {"pixel_mm": 0.0})
+    def __init__(self, model: ServedBundle, datastore: Callable[[], Datastore]) -> None:
+        options = {"pixel_mm": 0.0, "lateral": ""}
+        super().__init__(model, InferType.SEGMENTATION, "3D lungs from a frontal and a lateral chest X-ray", options)
+        self.datastore = datastore
 
     def _labels(self) -> dict[str, int]:
         return {self.model.part("network_def").settings["structure"]: 1}
 
     def _keys(self, request: Request) -> Request:
-        return {"pixel_mm": request.get("pixel_mm") or None}  # Slicer's table of options shows 0 as a blank
+        keys = {"pixel_mm": request.get("pixel_mm") or None}  # Slicer's table of options shows 0 as a blank
+        if name := str(request.get("lateral") or ""):
+            if name not in self.datastore().list_images():
+                raise InputError(f"lateral {name!r}: the studies folder has no image of that name")
+            keys["lateral"] = self.datastore().get_image_info(name)["stored_path"]
+        return keys
 
 
 class TrainOrgans(TrainTask):

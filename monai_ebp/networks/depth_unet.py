@@ -16,7 +16,7 @@ __all__ = ["DepthUNet", "draw_logits", "spread_loss"]
 
 
 def spread_loss(logits: Tensor, factors: Tensor, targets: Tensor) -> Tensor:
-    """Fits ``factors`` (B, rank, depth, columns, rows) on their own grid, four times coarser than that of ``logits``."""
+    """Fits ``factors`` (B, rank, depth, columns, rows) on their own grid, four times coarser than ``logits``."""
     thinned: Any = (..., *[slice(2, None, 4)] * 3)
     return sampled_likelihood_loss(logits.detach()[thinned], factors, targets[thinned])
 

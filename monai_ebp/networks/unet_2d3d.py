@@ -102,7 +102,9 @@ class Decoder3d(nn.Module):
         )
         self.drop = DropBlock(dropout, block)
 
-    def forward(self, features: Tensor, skips: list[Tensor], noisy: bool = False, generator: torch.Generator | None = None) -> Tensor:
+    def forward(
+        self, features: Tensor, skips: list[Tensor], noisy: bool = False, generator: torch.Generator | None = None
+    ) -> Tensor:
         for index, (up, level) in enumerate(zip(self.ups, self.levels)):  # noqa: B905 (TorchScript has no strict)
             features = self.drop(level(torch.cat([up(features), skips[index]], dim=1)), noisy, generator)
         return features

@@ -66,7 +66,9 @@ def veil(films: Tensor, strength: float = 1.0) -> Tensor:
     patchy, wired = uniforms(-1.0, 1.0, 2, count, 1, 1, 1, device=device).clamp(min=0) * strength
     patches = (clouds(count, 9, size, device) + 0.3 * clouds(count, 32, size, device) - 0.7).clamp(0, 1)
     lines = (1 - clouds(count, 3, size, device).abs() * size / 4).clamp(min=0)
-    return torch.lerp(torch.lerp(films, films.clamp(min=0.75), (1.3 * patchy * patches).clamp(max=1)), lines, wired * lines)
+    return torch.lerp(
+        torch.lerp(films, films.clamp(min=0.75), (1.3 * patchy * patches).clamp(max=1)), lines, wired * lines
+    )
 
 
 def collimate(films: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

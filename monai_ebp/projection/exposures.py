@@ -26,7 +26,7 @@ _WARP_REACH_MM = 300.0
 _APEX_MM, _DOME_MM = 140.0, -80.0  # above the middle of the lungs
 
 Patient = Callable[[Tensor], Tensor]
-"""Finds in a scan the (A, B, C, 3) points of a deformed patient. Both are in millimetres from the structure's centre."""
+"""Finds in a scan the (A, B, C, 3) points of a deformed patient. Both are in mm from the structure's centre."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,14 +14,15 @@ from torch import Tensor
 from monai_ebp.errors import InputError
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.geometry import Geometry
+from monai_ebp.projection.render import rays_to_grid
 
-__all__ = ["Canvas", "Film"]
+__all__ = ["Canvas", "Film", "LateralView"]
 
 _CANVAS_PIXELS = 256
 _SMALLEST_SIDE = 32
 _FLAT = 0.015  # of the film's range of grey: a border that varies less holds no anatomy
-_LETTERED = 0.2  # the share of a line in a margin that lettering may take up
-_PROBES = 96  # pixels of a line that are looked at, at least
+_LETTERED, _STROKES = 0.3, 3  # lettering takes up at most this share of a margin's line, in at least so many pieces
+_PROBES = 192  # pixels of a line that are looked at, at least
 _USUAL_FIELD_MM = 384.0
 
 
@@ -36,6 +39,9 @@ class Film:
         flips: The axes to reverse after that, so that the head is at the top and the patient's left on the right.
         source_depth_mm: See :class:`~monai_ebp.projection.geometry.Geometry`.
         centre_to_world: The pose of the upright film's centre. Only a rendered film has one of its own.
+        view: ``"frontal"`` or ``"lateral"``, if the file says so.
+        patient: A digest that tells patients apart; empty if the file names none.
+        may_be_negative: The file contradicts itself on whether bones are bright.
     """
 
     name: str
@@ -46,6 +52,9 @@ class Film:
     flips: tuple[int, ...] = ()
     source_depth_mm: float = Geometry.source_depth_mm
     centre_to_world: Tensor = field(default_factory=lambda: Geometry.from_view().camera_to_world)
+    view: str | None = None
+    patient: str = ""
+    may_be_negative: bool = False
 
     def upright(self, pixels: Tensor) -> Tensor:
         """Turn (columns, rows) pixels from the file's order to the way a film is read."""
@@ -54,6 +63,21 @@ class Film:
     def as_stored(self, pixels: Tensor) -> Tensor:
         """The inverse of :meth:`upright`."""
         return pixels.flip(self.flips).T if self.transposed else pixels.flip(self.flips)
+
+
+@dataclass(frozen=True)
+class LateralView:
+    """What is known of a lateral film beside its pixels.
+
+    Attributes:
+        name: What error messages call it.
+        width_ratio: The width of its canvas over that of the frontal one; NaN without both pixel sizes.
+        stated: Its file says that it is a lateral view.
+    """
+
+    name: str = "the lateral view"
+    width_ratio: float = math.nan
+    stated: bool = False
 
 
 class Canvas:
@@ -71,7 +95,9 @@ class Canvas:
         self._box = _exposed_box(pixels)
         exposed = pixels[self._box]
         if min(exposed.shape) < _SMALLEST_SIDE:
-            raise InputError(f"{film.name}: is blank, or shows less than {_SMALLEST_SIDE} pixels across: no chest film")
+            raise InputError(
+                f"{film.name}: is blank, or shows less than {_SMALLEST_SIDE} pixels across: no chest X-ray"
+            )
         self._pixel_mm = torch.tensor(film.pixel_mm or (1.0, 1.0), dtype=torch.float64).flip([0] * film.transposed)
         sides = self._pixel_mm * torch.tensor(exposed.shape)
         self._field = float(sides.max())
@@ -81,8 +107,21 @@ class Canvas:
         shown = self.image[0][self.window]
         low, high = shown.quantile(shown.new_tensor([0.002, 0.998]))
         if high <= low:
-            raise InputError(f"{film.name}: is nearly blank: no chest film")
+            raise InputError(f"{film.name}: is nearly blank: no chest X-ray")
         shown.sub_(low).div_(high - low).clamp_(0, 1)
+        if film.may_be_negative and _is_negative(shown):
+            shown.neg_().add_(1)
+
+    @property
+    def field_mm(self) -> float | None:
+        """The canvas's side in the patient, if the film has a pixel size."""
+        return self._field if self.film.pixel_mm else None
+
+    def with_film(self, film: Film) -> Canvas:
+        """The same picture, for a film that differs only in what is known of it."""
+        other = copy.copy(self)
+        other.film = film
+        return other
 
     def fit(self, stored: Tensor) -> Tensor:
         """Bring anything on the file's pixel grid, such as a mask, onto the canvas: (1, 256, 256)."""
@@ -95,6 +134,23 @@ class Canvas:
         mask = torch.zeros(self._shape, dtype=torch.bool)
         mask[self._box] = _resize(_resize(logits, self.image.shape[1:])[self.window], mask[self._box].shape) > 0
         return self.film.as_stored(mask)
+
+    def field(self, logits: Tensor) -> Tensor:
+        """The mask (256, 256) on the canvas of square 2D ``logits`` of any size."""
+        return (_resize(logits, self.image.shape[1:]) > 0) & (self.coverage(_CANVAS_PIXELS) > 0)
+
+    def place(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Move (C, depth, columns, rows) along the film's rays onto a cube in RAS order; returns it with its affine."""
+        size = values.shape[-1]
+        geometry = self.geometry(size)
+        placed = rays_to_grid(values * (self.coverage(size) >= 0.5).to(values), geometry)
+        ras_to_grid = torch.tensor([[-1, 0, 0, size - 1], [0, 0, -1, size - 1], [0, 1, 0, 0], [0, 0, 0, 1]])
+        return placed.flip(1, 2).transpose(2, 3).cpu(), geometry.grid_to_world @ ras_to_grid.double()
+
+    def volumes_ml(self, masks: Tensor) -> Tensor:
+        """The volume of each of (C, depth, columns, rows) masks along the film's rays."""
+        size = masks.shape[-1]
+        return self.geometry(size).volumes_ml(masks.cpu() & (self.coverage(size) >= 0.5))
 
     def coverage(self, size: int) -> Tensor:
         """The share of each pixel that the film covers, on a canvas of side ``size``."""
@@ -117,6 +173,12 @@ def _resize(pixels: Tensor, shape: torch.Size) -> Tensor:
     return F.interpolate(pixels[None, None], shape, mode="bilinear", antialias=True)[0, 0]
 
 
+def _is_negative(upright: Tensor) -> bool:
+    """In either view the heart and the abdomen, low in the middle, are brighter than the upper chest."""
+    blocks = F.adaptive_avg_pool2d(upright[None], 10)[0]
+    return bool(blocks[4:6, 6:9].mean() < blocks[2:8, 2:5].mean())
+
+
 def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
     """The picture without its margins, of whatever shade, and without the lettering in them."""
     box = [slice(0, count) for count in pixels.shape]
@@ -124,7 +186,8 @@ def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
         lines = pixels[box[0], box[1]].movedim(axis, 0)
         lines = lines[:, :: max(lines.shape[1] // _PROBES, 1)].numpy()
         lines = np.abs(lines - np.sort(lines)[:, lines.shape[1] // 2, None]) > _FLAT * np.ptp(lines)
-        runs = np.flatnonzero(np.diff(lines.mean(1) > _LETTERED, prepend=False, append=False)).reshape(-1, 2)
+        lettered = (lines.mean(1) < _LETTERED) & (np.diff(lines).sum(1) >= 2 * _STROKES)
+        runs = np.flatnonzero(np.diff(lines.any(1) & ~lettered, prepend=False, append=False)).reshape(-1, 2)
         if len(runs) == 0:
             return slice(0, 0), slice(0, 0)
         lengths = runs[:, 1] - runs[:, 0]

@@ -99,6 +99,11 @@ class Geometry:
         """How far apart the rays are at ``depth_mm``, relative to the isocentre."""
         return 1 - depth_mm / self.source_depth_mm
 
+    def volumes_ml(self, masks: Tensor) -> Tensor:
+        """The volume of each of (..., depth, columns, rows) masks along the rays, as deep as the film is wide."""
+        depths_mm = (torch.arange(masks.shape[-3]) - (masks.shape[-3] - 1) / 2) * self.pixel_mm
+        return masks.flatten(-2).sum(-1).float() @ self.spread(depths_mm).square() * self.pixel_mm**3 / 1000
+
     def ray_matrices(self, near_mm: float, far_mm: float) -> Tensor:
         """(2, 4, 3) matrices from a pixel (column, row, 1) to its ray's homogeneous world points at two depths."""
         depth_mm = torch.tensor([near_mm, far_mm], dtype=torch.float64)

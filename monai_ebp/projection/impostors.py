@@ -11,7 +11,7 @@ from torch import Tensor
 from monai_ebp.geometry.draws import chance, uniform, uniforms
 from monai_ebp.projection.appearance import clouds, reframe, rescale
 
-__all__ = ["FRONTAL", "KINDS", "LATERAL", "draw_impostors"]
+__all__ = ["FRONTAL", "HALF", "KINDS", "LATERAL", "draw_impostors"]
 
 #: What an image can be taken for. A classifier with fewer outputs takes the last kinds for "something else".
 KINDS = (
@@ -23,7 +23,7 @@ KINDS = (
     "something else",
     "half of a chest",
 )
-FRONTAL, LATERAL = 0, 3
+FRONTAL, LATERAL, HALF = 0, 3, 6
 
 
 def _draw_slice(volume_hu: Tensor, size: int) -> Tensor:
@@ -65,6 +65,6 @@ def draw_impostors(films: Tensor, laterals: Tensor, volumes_hu: Sequence[Tensor]
     patterns = torch.tanh(coarse * 30**sharpness / 3) + 3 * share**3 * fine
     scraps = reframe(some[2, :few], zoom=(0.15, 0.35), shift=0.65)
     groups = [(1, 1 - some[0, :few]), (2, _turn(some[1])), (LATERAL, laterals), (4, slices), (5, patterns), (5, scraps)]
-    groups.append((6, _halve(some[3, :few])))
+    groups.append((HALF, _halve(some[3, :few])))
     kinds = torch.tensor([kind for kind, images in groups for _ in range(len(images))])
     return rescale(torch.cat([images for _, images in groups])), kinds.to(device, non_blocking=True)

@@ -12,12 +12,12 @@ from torch import Tensor
 
 from monai_ebp.geometry.draws import chance, uniforms
 from monai_ebp.geometry.grid import apply_affine
-from monai_ebp.projection.exposures import JOINTS, Exposure
+from monai_ebp.projection.exposures import JOINTS, Exposure, Variation
 from monai_ebp.projection.render import AIR_HU
 from monai_ebp.projection.shapes import Shape, ShapeAtlas
 from monai_ebp.projection.siddon import mean_along_rays
 
-__all__ = ["prepare_case", "render_film", "render_pair", "structure_centre"]
+__all__ = ["Variation", "prepare_case", "render_film", "render_pair", "structure_centre"]
 
 _WORKING_VOXEL_MM = 2.5
 _EXTENSION_MM = 100.0

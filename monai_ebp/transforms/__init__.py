@@ -7,8 +7,10 @@ from monai_ebp.lazy import lazy_names
 if TYPE_CHECKING:
     from monai_ebp.transforms.drr import *
     from monai_ebp.transforms.film_loading import *
+    from monai_ebp.transforms.film_report import *
     from monai_ebp.transforms.film_scores import *
     from monai_ebp.transforms.label_map import *
+    from monai_ebp.transforms.lateral import *
     from monai_ebp.transforms.loading import *
     from monai_ebp.transforms.on_keys import *
     from monai_ebp.transforms.organ_scores import *

@@ -14,14 +14,14 @@ from monai_ebp.data.cases import Folders
 from monai_ebp.data.films import SOURCE_DEPTH_KEY
 from monai_ebp.data.tasks import task_labels
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.draws import uniform
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.projection.appearance import rescale, vary_appearance
-from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.exposures import Misalignment, Variation, draw_frontal, draw_lateral, draw_patient
-from monai_ebp.projection.pairs import prepare_case, render_film, render_pair, structure_centre
-from monai_ebp.projection.shapes import ShapeAtlas
-from monai_ebp.geometry.draws import uniform
+from monai_ebp.projection.geometry import Geometry
+from monai_ebp.projection.pairs import prepare_case, render_pair, structure_centre
 from monai_ebp.projection.render import AIR_HU, render
+from monai_ebp.projection.shapes import ShapeAtlas
 
 __all__ = [
     "PrepareDRRCased",

@@ -11,12 +11,13 @@ from monai.transforms import MapTransform
 from monai_ebp.errors import InputError
 from monai_ebp.metrics.overlap import Metrics, score_masks
 from monai_ebp.metrics.unprojection import target_on_grid
+from monai_ebp.transforms.unprojection import ThresholdMedian
 
 __all__ = ["ScoreProjectiond", "ScoreUnprojectiond"]
 
 
 class ScoreUnprojectiond(MapTransform):
-    """Score a 3D mask, and each of the ``"sampled"``, against the label of the CT that was rendered.
+    """Score a 3D mask, and each of its samples, against the label of the CT that was rendered.
 
     The row in ``"scores"`` holds the mask's scores, their mean and spread over the samples, and whether the interval
     holds the true volume. There is no row if both masks are empty.
@@ -25,10 +26,20 @@ class ScoreUnprojectiond(MapTransform):
         keys: the predicted mask.
         label_key: the true one, on any grid.
         metrics: by column; see `score_labels`.
+        threshold: makes masks of the samples; see `ThresholdMedian`.
+        median: the same.
     """
 
-    def __init__(self, keys: str = "pred", label_key: str = "label", metrics: Metrics | None = None) -> None:
+    def __init__(
+        self,
+        keys: str = "pred",
+        label_key: str = "label",
+        metrics: Metrics | None = None,
+        threshold: float = 0.5,
+        median: int = 1,
+    ) -> None:
         super().__init__(keys)
+        self.binarise = ThresholdMedian(threshold, median)
         self.label_key, self.metrics = label_key, metrics
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -36,7 +47,8 @@ class ScoreUnprojectiond(MapTransform):
         truth = target_on_grid(data[self.label_key], pred.shape[-1], pred.affine)
         spacing_mm = pred.affine[:3, :3].norm(dim=0)
         row = score_masks(pred, truth, spacing_mm, self.metrics)
-        samples = [score_masks(mask, truth, spacing_mm, self.metrics) for mask in data["sampled"].as_tensor()]
+        masks = self.binarise(data["canvas"].place(data["unprojection"].samples)[0])
+        samples = [score_masks(mask, truth, spacing_mm, self.metrics) for mask in masks]
         for name in samples[0]:
             values = [sample[name] for sample in samples]
             if all(isinstance(value, float) for value in values):

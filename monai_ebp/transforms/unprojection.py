@@ -1,9 +1,9 @@
-"""From a network's samples to a 3D mask, its volume and a report."""
+"""From a network's samples to a 3D mask."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,40 +18,61 @@ from torch import Tensor
 from monai_ebp.errors import InputError
 from monai_ebp.inferers.unprojection import Unprojection
 from monai_ebp.projection.film import Canvas
-from monai_ebp.projection.render import rays_to_grid
+from monai_ebp.projection.measures import field_sides
 
-__all__ = ["PlaceSamplesd", "ReportVolumed", "ThresholdMedian", "ThresholdMediand"]
+__all__ = ["PlaceSamplesd", "ThresholdMedian", "ThresholdMediand", "is_lung"]
 
-_CUT_OFF_SHARE = 0.05  # of one edge of the film
+_CHEST_MM = (160.0, 430.0)  # the greater of the lung field's width and height: a child of three to the largest adult
+_CHEST_ML = (300.0, 12000.0)
+
+
+def is_lung(structure: str) -> bool:
+    """Whether a structure's name means both lungs."""
+    return structure.casefold() in ("lung", "lungs")
 
 
 class PlaceSamplesd(MapTransform):
     """Move an `Unprojection` from the film's diverging rays onto a cube of voxels in RAS order.
 
-    The `Unprojection` moves to ``"unprojection"``. The item gains ``"sampled"`` (samples, X, Y, Z), their mean
-    ``"prob"`` (1, X, Y, Z), and ``"projection"``, a picture of the 2D mask on the input's own pixel grid.
+    The `Unprojection` moves to ``"unprojection"``. The item gains the samples' mean ``"prob"`` (1, X, Y, Z), and
+    ``"projection"``, a picture of the 2D mask on the input's own pixel grid.
+
+    Args:
+        keys: The `Unprojection`.
+        check: Drop a pixel size that gives lungs of an impossible size. ``"canvas"`` then has none, and says why.
     """
 
-    def __init__(self, keys: str = "pred") -> None:
+    def __init__(self, keys: str = "pred", check: bool = True) -> None:
         super().__init__(keys)
+        self.check = check
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         result: Unprojection = data[self.keys[0]]
         canvas: Canvas = data["canvas"]
-        size = result.samples.shape[-1]
-        geometry = canvas.geometry(size)
-        seen = result.samples * (canvas.coverage(size) >= 0.5).to(result.samples)
-        samples = rays_to_grid(seen, geometry).flip(1, 2).transpose(2, 3).cpu()
-        ras_to_grid = torch.tensor([[-1, 0, 0, size - 1], [0, 0, -1, size - 1], [0, 1, 0, 0], [0, 0, 0, 1]])
-        affine = geometry.grid_to_world @ ras_to_grid.double()
+        mean = result.samples.mean(0, keepdim=True)
+        if self.check and is_lung(result.structure) and (problem := _impossible(mean, result.projection.cpu(), canvas)):
+            canvas = canvas.with_film(replace(canvas.film, pixel_mm=None, scale_note=problem))
+        values, affine = canvas.place(mean)
         flat_mask = canvas.restore(result.projection.cpu())
         return {
             **data,
+            "canvas": canvas,
             "unprojection": result,
-            "sampled": MetaTensor(samples, affine=affine),
-            "prob": MetaTensor(samples.mean(0, keepdim=True), affine=affine),
+            "prob": MetaTensor(values, affine=affine),
             "projection": Image.fromarray((flat_mask.T.to(torch.uint8) * 255).contiguous().numpy()),
         }
+
+
+def _impossible(prob: Tensor, projection: Tensor, canvas: Canvas) -> str | None:
+    field = canvas.field(projection)
+    if canvas.film.pixel_mm is None or not field.any():
+        return None
+    width_mm, height_mm = (side * canvas.geometry(len(field)).pixel_mm for side in field_sides(field.numpy()))
+    volume_ml = float(canvas.volumes_ml(prob > 0.5))
+    if _CHEST_MM[0] <= max(width_mm, height_mm) <= _CHEST_MM[1] and _CHEST_ML[0] <= volume_ml <= _CHEST_ML[1]:
+        return None
+    chest = f"lungs {width_mm:.0f} mm wide and {height_mm:.0f} mm high"
+    return f"the pixel size of {canvas.film.pixel_mm[0]:.3g} mm gives an impossible chest, with {chest}"
 
 
 class ThresholdMedian(Transform):
@@ -86,49 +107,3 @@ class ThresholdMediand(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         return {**data, **{new: self.binarise(data[key]) for key, new in zip(self.keys, self.new_keys, strict=True)}}
-
-
-class ReportVolumed(MapTransform):
-    """Put the report on the mask under `keys`, and on the masks in ``"sampled"``, into ``"result"``."""
-
-    def __init__(self, keys: str = "pred") -> None:
-        super().__init__(keys)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        mask, result, canvas = data[self.keys[0]], data["unprojection"], data["canvas"]
-        film, voxels = canvas.film, int(mask.count_nonzero())
-        entry: dict[str, Any] = {"label": 1, "found": voxels > 0}
-        entry |= dict.fromkeys(["volume_ml", "interval_ml", "sample_std_ml"])
-        notes = []
-        if film.pixel_mm is None:
-            notes.append(f"The volume is unknown, as {film.scale_note}: give pixel_mm. The mask is in voxels, not mm.")
-        else:
-            voxel_ml = abs(float(mask.affine.det())) / 1000
-            volumes_ml = data["sampled"].as_tensor().flatten(1).count_nonzero(1) * voxel_ml
-            entry |= {"volume_ml": round(voxels * voxel_ml, 1), "sample_std_ml": round(float(volumes_ml.std(False)), 1)}
-            if result.volume_error is None:
-                notes.append("These weights have not been calibrated by cross-validation, so there is no interval.")
-            elif voxels:
-                ends = (voxels * voxel_ml * math.exp(side * result.volume_error) for side in (-1, 1))
-                entry["interval_ml"] = [round(end, 1) for end in ends]
-        entry["cut_off"] = _touches_edge(result.projection, canvas)
-        if entry["cut_off"]:
-            notes.append("The structure reaches the edge of the film. Only the part on the film is counted.")
-        report = {
-            "format_version": 1,
-            "structures": {result.structure: entry},
-            "interval_level": 0.9,
-            "samples": len(result.samples),
-            "pixel_mm": film.pixel_mm and list(film.pixel_mm),
-            "pixel_mm_source": film.scale_note,
-            "notes": notes,
-        }
-        return {**data, "result": report}
-
-
-def _touches_edge(projection: Tensor, canvas: Canvas) -> bool:
-    covered = canvas.coverage(len(projection)) >= 0.5
-    inside = (projection.cpu() > 0)[covered.any(1)][:, covered.any(0)].float()
-    return bool(inside.numel()) and any(
-        edge.mean() > _CUT_OFF_SHARE for edge in (*inside[[0, -1]], *inside[:, [0, -1]].T)
-    )

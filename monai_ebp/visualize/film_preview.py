@@ -15,33 +15,37 @@ __all__ = ["FilmPreview"]
 
 _PANEL = 320
 _CAPTION = 24
-_MASK_COLOUR = np.array([64, 200, 255])
-_DOUBT_COLOUR = np.array([255, 170, 40])
+_MASK_COLOUR = np.array([64, 200, 255], np.float32)
+_DOUBT_COLOUR = np.array([255, 170, 40], np.float32)
 
 
 class FilmPreview:
-    """Draws a post-processed item: the result on the film, from the side and from the feet.
+    """Draws a post-processed item: the result on the film, from the side and from the feet, and any lateral view.
 
-    Blue is the thickness of the mask. Orange marks where the samples disagree.
+    Blue is the thickness of the mask. Orange marks where it is in doubt.
     """
 
     def __call__(self, item: Mapping[str, Any]) -> Image.Image:
         canvas, mask = item["canvas"], item["pred"].as_tensor()[0].float()
-        votes = item["sampled"].as_tensor().float().mean(0)
-        doubt = 4 * votes * (1 - votes)
+        prob = item["prob"].as_tensor()[0]
+        doubt = (4 * prob * (1 - prob)).square()
         thickness = _panel(mask.sum(1).flip(0, 1))
         shade = 0.45 * thickness / max(thickness.max(), 1)
         front = 255 * _panel(canvas.image[0]) * (1 - shade) + shade * _MASK_COLOUR
-        field = _panel(canvas.fit(torch.from_numpy(np.array(item["projection"])).T)[0])[..., 0] > 127
+        field = _panel(canvas.field(item["unprojection"].projection.cpu()).float())[..., 0] > 0.5
         front[field & ~ndimage.binary_erosion(field, iterations=2)] = _MASK_COLOUR
         panels = [front]
         for axis in (0, 2):
             solid, unsure = (_panel(volume.sum(axis).flip(0, 1)) for volume in (mask, doubt))
             scale = max(solid.max(), 1)
             panels.append((solid * _MASK_COLOUR + 0.7 * unsure * _DOUBT_COLOUR) / scale)
-        picture = Image.fromarray(np.pad(np.hstack(panels), ((0, _CAPTION), (0, 0), (0, 0))).clip(0, 255).astype("u1"))
+        if "lateral_canvas" in item:
+            panels.append(255 * _panel(item["lateral_canvas"].image[0]))
+        picture = Image.new("RGB", (len(panels) * _PANEL, _PANEL + _CAPTION))
+        for index, panel in enumerate(panels):
+            picture.paste(Image.fromarray(panel.clip(0, 255).astype("u1").squeeze()), (index * _PANEL, 0))
         draw = ImageDraw.Draw(picture)
-        for index, title in enumerate(["Front", "From the left", "From the feet"]):
+        for index, title in enumerate(["Front", "From the left", "From the feet", "Lateral X-ray"][: len(panels)]):
             draw.text((index * _PANEL + 6, 4), title, "white", font_size=13, stroke_width=1, stroke_fill="black")
         draw.text((6, _PANEL + 4), _caption(item["result"]), "white", font_size=13)
         return picture
@@ -55,6 +59,6 @@ def _panel(values: torch.Tensor) -> np.ndarray:
 def _caption(report: Mapping[str, Any]) -> str:
     ((name, entry),) = report["structures"].items()
     if entry["volume_ml"] is None:
-        return f"{name}: volume unknown without a pixel size"
+        return f"{name}: volume unknown, for want of a possible pixel size"
     interval = "" if entry["interval_ml"] is None else " (90% interval {:.0f} to {:.0f})".format(*entry["interval_ml"])
-    return f"{name}: {entry['volume_ml']:.0f} ml{interval}{', cut off by the film' * entry['cut_off']}"
+    return f"{name}: {entry['volume_ml']:.0f} ml{interval}{', cut off by the X-ray' * entry['cut_off']}"

@@ -92,6 +92,9 @@ def _cells(entry: Mapping[str, Any]) -> dict[str, str]:
     return {
         "Volume (ml)": volume if entry["found"] else "not found",
         "90% interval": "{:,.0f} to {:,.0f}".format(*entry["interval_ml"]) if entry.get("interval_ml") else "",
+        "Right, left (ml)": ""
+        if entry.get("right_volume_ml") is None
+        else "{right_volume_ml:,.0f}, {left_volume_ml:,.0f}".format(**entry),
         "HU ± SD": "" if entry.get("mean_hu") is None else f"{entry['mean_hu']:.0f} ± {entry['std_hu']:.0f}",
         "Confidence": "" if entry.get("confidence") is None else f"{entry['confidence']:.2f}",
     }

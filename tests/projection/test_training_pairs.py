@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from monai_ebp.engines.unprojection_objective import UnprojectionObjective
 from monai_ebp.networks.depth_unet import DepthUNet
-from monai_ebp.projection.pairs import Variation, draw_rays, prepare_case, render_pairs
+from monai_ebp.projection.exposures import Variation, draw_frontal, draw_patient
+from monai_ebp.projection.pairs import prepare_case, render_pair
 
 FIELD_MM, SIZE = 320, 32
 
@@ -23,10 +24,10 @@ def block():
 def test_a_deformed_patient_keeps_its_density_and_is_centred_in_depth(block, seed, warp_mm):
     torch.manual_seed(seed)
     variation = Variation((FIELD_MM, FIELD_MM), stretch=0, warp_mm=warp_mm)
-    films, targets = render_pairs(block, draw_rays(1, SIZE, variation, torch.device("cpu")), SIZE, extend=False)
-    thickness_mm = targets[0, 0].sum(0) * FIELD_MM / SIZE
-    assert (films[0, 0] - thickness_mm)[thickness_mm > 0].abs().mean() < 0.5 * FIELD_MM / SIZE
-    assert float(targets[0, 0].nonzero()[:, 0].float().mean()) == pytest.approx((SIZE - 1) / 2, abs=0.6)
+    film, target = render_pair(block, draw_frontal(draw_patient(variation), variation, SIZE), SIZE)
+    thickness_mm = target[0].sum(0) * FIELD_MM / SIZE
+    assert (film[0] - thickness_mm)[thickness_mm > 0].abs().mean() < 0.5 * FIELD_MM / SIZE
+    assert float(target[0].nonzero()[:, 0].float().mean()) == pytest.approx((SIZE - 1) / 2, abs=0.6)
 
 
 def test_replayed_films_keep_their_own_targets(block):

@@ -4,7 +4,7 @@ from monai.data import MetaTensor
 from monai.transforms import Compose, Orientation
 
 from monai_ebp.errors import InputError
-from monai_ebp.projection.pairs import Variation
+from monai_ebp.projection.exposures import Variation
 from monai_ebp.transforms.drr import RandDRRPair, RandDRRPaird, RenderDRRd, SelectTarget, SelectTargetd
 
 STILL = Variation((320, 320), (2000, 2000), 0, 0, 0, 0, 0, 0, False)

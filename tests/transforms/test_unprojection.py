@@ -12,12 +12,11 @@ from monai_ebp.metrics.unprojection import calibrate_volume_error
 from monai_ebp.projection.render import grid_points, sample_volume
 from monai_ebp.transforms.drr import RenderDRR
 from monai_ebp.transforms.film_loading import LoadFilmd
+from monai_ebp.transforms.film_report import ReportVolumed
 from monai_ebp.transforms.film_scores import ScoreUnprojectiond
-from monai_ebp.transforms.unprojection import PlaceSamplesd, ReportVolumed, ThresholdMedian, ThresholdMediand
+from monai_ebp.transforms.unprojection import PlaceSamplesd, ThresholdMedian, ThresholdMediand
 
-FINISH = Compose(
-    [PlaceSamplesd(), ThresholdMediand(["prob", "sampled"], ["pred", "sampled"], median=1), ReportVolumed()]
-)
+FINISH = Compose([PlaceSamplesd(), ThresholdMediand("prob", "pred", median=1), ReportVolumed()])
 
 
 @pytest.mark.parametrize("view", ["PA", "AP"])
@@ -46,8 +45,8 @@ def test_a_perfect_network_puts_a_ball_back_with_its_volume(view):
 @pytest.mark.parametrize(("pixel_mm", "note"), [(None, "give pixel_mm"), (3, "not been calibrated")])
 def test_the_report_says_what_is_unknown_and_what_is_cut_off(pixel_mm, note):
     item = LoadFilmd(pixel_mm=pixel_mm)({"image": MetaTensor(torch.rand(1, 100, 50))})
-    item = FINISH({**item, "pred": Unprojection("lung", torch.ones(2, 16, 16, 16), torch.ones(16, 16), None)})
-    entry = item["result"]["structures"]["lung"]
+    item = FINISH({**item, "pred": Unprojection("bone", torch.ones(2, 16, 16, 16), torch.ones(16, 16), None)})
+    entry = item["result"]["structures"]["bone"]
     assert (entry["volume_ml"] is None) == (pixel_mm is None)
     assert entry["interval_ml"] is None
     assert entry["cut_off"]

@@ -1,4 +1,4 @@
-"""A radiograph from a DICOM file. Only its pixels and its geometry leave this module."""
+"""A radiograph from a DICOM file. Nothing that names the patient leaves this module."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import numpy as np
 import torch
 
 from monai_ebp.data.dicom.files import read_header, stored_pixels
+from monai_ebp.data.dicom.views import read_view
+from monai_ebp.data.fingerprints import digest
 from monai_ebp.data.stored import LUMA
 from monai_ebp.errors import InputError
 from monai_ebp.projection.film import Film
@@ -17,16 +19,16 @@ __all__ = ["check_film_shape", "read_dicom_film"]
 
 _MAX_PIXELS = 80_000_000  # four times the largest chest detectors
 _USUAL_SOURCE_TO_FILM_MM = 1830.0
-_LUNGS_TO_FILM_MM = 140.0  # half a chest, and the cover of the detector
+_HALF_CHEST_MM = 120.0
+_COVER_MM = (20.0, 80.0)  # how far a table or bucky may be from its detector
 _CROSS_SECTIONS = ("CT", "MR", "PT", "US", "NM")
-_SIDE_VIEWS = ("LL", "RL", "LAT", "LATERAL")
 
 
 def check_film_shape(name: str, shape: tuple[int, ...]) -> None:
     """Refuse a header's spatial shape unless it is one 2D image within the size limit."""
     text = " x ".join(map(str, shape))
     if sum(length > 1 for length in shape) > 2:
-        raise InputError(f"{name}: is a volume or a series ({text}), not one 2D X-ray; `drr` renders a CT as a film")
+        raise InputError(f"{name}: is a volume or a series ({text}), not one 2D X-ray; `drr` renders a CT as one")
     if sum(length > 1 for length in shape) < 2 or min(shape) < 1:
         raise InputError(f"{name}: is not a 2D image ({text})")
     if np.prod(shape, dtype=float) > _MAX_PIXELS:
@@ -34,15 +36,15 @@ def check_film_shape(name: str, shape: tuple[int, ...]) -> None:
 
 
 def read_dicom_film(path: Path) -> Film:
-    """Read a frontal film with its rescale, window and polarity applied, and its magnification corrected."""
+    """Read a film with its rescale and polarity applied, and its magnification corrected. A window is for display."""
     header = read_header(path)
     if "PixelData" not in header:
         raise InputError(f"{path}: holds no image, or is cut short")
     if header.get("Modality") in _CROSS_SECTIONS:
         raise InputError(f"{path}: is a {header.Modality} slice or volume, not an X-ray")
-    view = str(header.get("ViewPosition", "")).upper()
-    if view in _SIDE_VIEWS:
-        raise InputError(f"{path}: is a lateral view ({view}), not a frontal film")
+    view = read_view(header)
+    if view in ("oblique", "decubitus"):
+        raise InputError(f"{path}: its view is {view}; only frontal and lateral views are unprojected")
     check_film_shape(str(path), (int(header.Columns), int(header.Rows), int(header.get("NumberOfFrames") or 1)))
 
     source_to_film_mm = _positive(header.get("DistanceSourceToDetector"), 300) or _USUAL_SOURCE_TO_FILM_MM
@@ -52,12 +54,18 @@ def read_dicom_film(path: Path) -> Film:
     transposed = towards[:1] in (["H"], ["F"])
     flips = tuple(axis for axis, side in enumerate("RH") if side in towards)
     source_depth_mm = source_to_film_mm / magnification * (1 if view == "AP" else -1)
-    pixels = torch.from_numpy(_shown_pixels(header).astype(np.float32)).T
-    return Film(str(path), pixels, pixel_mm, note, transposed, flips, source_depth_mm)
+    pixels = torch.from_numpy(_densities(header).astype(np.float32)).T
+    patient, shape = str(header.get("PatientID") or "").strip(), header.get("PresentationLUTShape")
+    return Film(
+        *(str(path), pixels, pixel_mm, note, transposed, flips, source_depth_mm),
+        view="frontal" if view in ("PA", "AP") else view,
+        patient=patient and digest(ascii(patient).encode()),
+        may_be_negative=shape == ("IDENTITY" if header.PhotometricInterpretation == "MONOCHROME1" else "INVERSE"),
+    )
 
 
-def _shown_pixels(header: Any) -> np.ndarray:
-    from pydicom.pixel_data_handlers.util import apply_color_lut, apply_modality_lut, apply_voi_lut
+def _densities(header: Any) -> np.ndarray:
+    from pydicom.pixel_data_handlers.util import apply_color_lut, apply_modality_lut
 
     (pixels,) = stored_pixels(header)
     if header.PhotometricInterpretation == "PALETTE COLOR":
@@ -67,10 +75,6 @@ def _shown_pixels(header: Any) -> np.ndarray:
     pixels = apply_modality_lut(pixels, header).astype(np.float64)
     if header.get("PresentationIntentType") == "FOR PROCESSING" and header.get("PixelIntensityRelationship") == "LIN":
         return -np.log(np.maximum(pixels, 1e-3 * pixels.max()))  # detector counts, not yet a picture
-    if header.get("VOILUTSequence"):
-        pixels = apply_voi_lut(pixels.round().astype(np.int64), header).astype(np.float64)
-    elif _positive(header.get("WindowWidth"), 1) and header.get("WindowCenter") is not None:
-        pixels = apply_voi_lut(pixels, header)
     return -pixels if header.PhotometricInterpretation == "MONOCHROME1" else pixels
 
 
@@ -81,13 +85,17 @@ def _positive(value: Any, least: float = 0.0) -> float | None:
 
 
 def _magnification(header: Any, source_to_film_mm: float) -> tuple[float, str]:
-    """Many units state the distance to the detector's cover as the patient's; lungs cannot be that close."""
-    stated = _positive(header.get("EstimatedRadiographicMagnificationFactor"))
-    source_to_patient_mm = _positive(header.get("DistanceSourceToPatient"))
-    for factor in (stated, source_to_patient_mm and source_to_film_mm / source_to_patient_mm):
-        if factor and source_to_film_mm * (1 - 1 / factor) >= _LUNGS_TO_FILM_MM / 2:
-            return factor, "stated"
-    return source_to_film_mm / (source_to_film_mm - _LUNGS_TO_FILM_MM), "assumed"
+    """The lungs are half a chest from the detector's cover at least.
+
+    In DX the distance to the patient ends at that cover (PS3.3 C.8.11.5), unless no cover could be so far off.
+    """
+    factor = _positive(header.get("EstimatedRadiographicMagnificationFactor"), 1)
+    to_patient_mm = source_to_film_mm / factor if factor else _positive(header.get("DistanceSourceToPatient"))
+    gap_mm = source_to_film_mm - to_patient_mm if to_patient_mm and to_patient_mm > source_to_film_mm / 2 else 0.0
+    cover_mm = float(np.clip(gap_mm if header.get("Modality") == "DX" else 0.0, *_COVER_MM))
+    lungs_mm = max(gap_mm, cover_mm + _HALF_CHEST_MM)
+    reason = "stated" if lungs_mm > _COVER_MM[0] + _HALF_CHEST_MM else "assumed"
+    return source_to_film_mm / (source_to_film_mm - lungs_mm), reason
 
 
 def _pixel_size(header: Any, magnification: float, reason: str) -> tuple[tuple[float, float] | None, str]:

@@ -13,7 +13,8 @@ __all__ = ["COLUMNS", "STATUSES", "case_status", "table_file", "table_rows"]
 
 COLUMNS = (
     *("status", "case", "structure", "volume_ml", "mean_hu", "std_hu", "confidence"),
-    *("interval_low_ml", "interval_high_ml", "cut_off", "review", "notes", "error"),
+    *("interval_low_ml", "interval_high_ml", "right_volume_ml", "left_volume_ml", "height_mm", "projected_area_cm2"),
+    *("cut_off", "review", "notes", "error"),
 )
 #: In the order in which a reader should look at them.
 STATUSES = ("failed", "review", "changed", "ok")
