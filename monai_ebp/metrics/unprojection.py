@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from scipy import stats
 
 from monai_ebp.errors import InputError
 from monai_ebp.projection.render import grid_points, sample_volume
@@ -15,15 +14,19 @@ from monai_ebp.projection.render import grid_points, sample_volume
 __all__ = ["calibrate_volume_error", "target_on_grid"]
 
 
-def calibrate_volume_error(volume_ratios: Sequence[float], level: float = 0.9) -> float:
-    """Half the width of a prediction interval for log volume, from the ratios of cases that the model never saw.
+_TOO_LARGE, _TOO_SMALL = 0.05, 0.05
 
-    Log ratios are taken to be normal about zero, so a bias widens the interval. Student's t allows for few cases.
+
+def calibrate_volume_error(volume_ratios: Sequence[float]) -> list[float]:
+    """How far a 90% interval of log volume reaches below and above an estimate.
+
+    Args:
+        volume_ratios: Estimated over true volume, for cases that the model never saw. No distribution is assumed.
     """
-    if len(volume_ratios) < 2 or min(volume_ratios) <= 0:
-        raise InputError("calibration needs two or more held-out cases, none with an empty prediction")
-    spread = np.sqrt(np.mean(np.log(volume_ratios) ** 2))
-    return float(stats.t.ppf((1 + level) / 2, len(volume_ratios)) * spread)
+    if len(volume_ratios) < 20 or min(volume_ratios) <= 0:
+        raise InputError("calibration needs 20 or more held-out cases, none with an empty prediction")
+    high, low = np.quantile(np.log(volume_ratios), [1 - _TOO_LARGE, _TOO_SMALL], method="weibull")
+    return [max(float(high), 0.0), max(-float(low), 0.0)]
 
 
 def target_on_grid(target: MetaTensor, size: int, grid_to_world: torch.Tensor) -> torch.Tensor:
