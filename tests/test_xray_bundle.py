@@ -102,7 +102,7 @@ def data(tmp_path_factory):
     [
         ([], {"target": [200, 3000], "structure": "bone"}, None),
         ([], {"target": "hu"}, None),
-        ([], {"reconstructs": True}, "films"),
+        ([], {"reconstructs": True, "shapes_dir": "$@dataset_dir / 'labelsTr'"}, "films"),
         (["unet"], {}, None),
         (["unet_dropout"], {}, None),
         (["unet_dropblock"], {}, None),
@@ -124,6 +124,9 @@ def test_each_model_trains_infers_and_evaluates(overlays, settings, films, data,
     assert nibabel.load(tmp_path / "scores" / "a_seg.nii.gz").shape == (16, 16, 16)
     if "target" not in settings:
         assert float(row["true_volume_ml"]) == pytest.approx(6 * 12 * (13 + 11) * 1.2**3, rel=0.25)
+    if not overlays:
+        run_bundle("inference", "evaluate", dataset_dir=data, with_lateral=True, **scoring)
+        assert json.loads((tmp_path / "scores" / "a_report.json").read_text())["views"] == ["frontal", "lateral"]
     if films:
         run_bundle("inference", "evaluate_films", *overlays, dataset_dir=data / "films", **scoring)
         assert "area_ratio" in json.loads((tmp_path / "scores" / "summary.json").read_text())["structures"]["lung"]

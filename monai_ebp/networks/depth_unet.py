@@ -14,11 +14,16 @@ from monai_ebp.networks.unprojector import Unprojector
 
 __all__ = ["DepthUNet", "draw_logits", "spread_loss"]
 
+_CERTAIN_LOGIT, _STRAY_WEIGHT = 5.0, 0.003
+
 
 def spread_loss(logits: Tensor, factors: Tensor, targets: Tensor) -> Tensor:
     """Fits ``factors`` (B, rank, depth, columns, rows) on their own grid, four times coarser than ``logits``."""
     thinned: Any = (..., *[slice(2, None, 4)] * 3)
-    return sampled_likelihood_loss(logits.detach()[thinned], factors, targets[thinned])
+    mean = logits.detach()[thinned]
+    # The likelihood heeds only the best sample, so the others would be free to fill the air round the structure.
+    stray = (factors.square().sum(1, keepdim=True) * (mean.abs() > _CERTAIN_LOGIT)).mean()
+    return sampled_likelihood_loss(mean, factors, targets[thinned]) + _STRAY_WEIGHT * stray
 
 
 def draw_logits(logits: Tensor, factors: Tensor, count: int, generator: torch.Generator | None) -> Tensor:

@@ -73,7 +73,7 @@ class ReportVolumed(MapTransform):
 
 def _volumes(mask: MetaTensor, result: Unprojection, canvas: Canvas, by_side: bool) -> dict[str, Any]:
     voxels = mask.as_tensor()[0].numpy()
-    volume_ml = round(np.count_nonzero(voxels) * abs(float(mask.affine.det())) / 1000, 1)
+    volume_ml = round(int(np.count_nonzero(voxels)) * abs(float(mask.affine.det())) / 1000, 1)
     sampled_ml = canvas.volumes_ml(result.samples[:, ::2, ::2, ::2] > 0.5)
     figures: dict[str, Any] = {"volume_ml": volume_ml, "sample_std_ml": round(float(sampled_ml.std(False)), 1)}
     if volume_ml and result.volume_error is not None:

@@ -8,7 +8,7 @@ import SimpleITK
 import torch
 from monai.data import MetaTensor
 from monai.transforms import LoadImage
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 from pydicom import dcmread
 from pydicom.dataset import Dataset, FileMetaDataset
 from pydicom.encaps import encapsulate
@@ -66,6 +66,10 @@ def dicom(pixels=WORDS, compressor=None, **tags):
     return write
 
 
+def distances(gap_mm):
+    return {"DistanceSourceToDetector": 1000, "DistanceSourceToPatient": 1000 - gap_mm}
+
+
 def htj2k(folder):
     header = dcmread(dicom()(folder))
     header.PixelData = encapsulate([imagecodecs.htj2k_encode(WORDS, reversible=True)])
@@ -97,6 +101,13 @@ def turned_by_exif():
     return picture(Image.fromarray(np.rot90(BYTES)), "a.jpg", exif=exif, quality=95)
 
 
+def lettered():
+    framed = ImageOps.expand(Image.fromarray(BYTES), 30, 255)
+    for corner in [(2, 2), (150, 4), (0, 80), (60, 160)]:
+        ImageDraw.Draw(framed).text(corner, "PA\n90 kV", fill=0)
+    return framed
+
+
 SAME_FILM = {
     "16 bits": picture(Image.fromarray(WORDS)),
     "RGB": picture(Image.fromarray(BYTES).convert("RGB"), "é 1.2.PNG"),
@@ -114,6 +125,9 @@ SAME_FILM = {
     "NRRD": nrrd,
     "DICOM": dicom(),
     "MONOCHROME1": dicom(4095 - WORDS, PhotometricInterpretation="MONOCHROME1", WindowCenter=2048, WindowWidth=4096),
+    "a narrow window": dicom(WindowCenter=3000, WindowWidth=500),
+    "lossless JPEG with a window": dicom(compressor="JPEG", WindowCenter=3000, WindowWidth=500),
+    "a lettered margin": picture(lettered()),
     "negative slope": dicom(4095 - WORDS, RescaleSlope=-2, RescaleIntercept=100),
     "stored on its side": dicom(np.rot90(WORDS), PatientOrientation=["F", "R"]),
     "oblong pixels": dicom(WORDS.repeat(2, axis=0), ImagerPixelSpacing=[1, 2]),
@@ -154,6 +168,9 @@ def test_the_same_film_gives_the_same_canvas(name, tmp_path):
         (dicom(ImagerPixelSpacing=[2.2, 2.2], EstimatedRadiographicMagnificationFactor=1.1), 2, "stated"),
         (dicom(PixelSpacing=[2.5, 2.5], DistanceSourceToDetector=1000, DistanceSourceToPatient=800), 2, "stated"),
         (dicom(PixelSpacing=[2, 2], DistanceSourceToDetector=1400, DistanceSourceToPatient=1380), 1.8, "assumed"),
+        (dicom(Modality="DX", PixelSpacing=[2, 2], **distances(69)), 1.622, "stated"),
+        (dicom(Modality="DX", PixelSpacing=[2, 2], **distances(71)), 1.618, "stated"),
+        (dicom(PixelSpacing=[2, 2], **distances(71)), 1.72, "assumed"),
         (dicom(ImagerPixelSpacing=[2.2, 2.2], PixelSpacing=[2, 2]), 2, "calibrated"),
     ],
 )
@@ -179,6 +196,7 @@ def test_the_pixel_size_is_the_one_in_the_patient(writer, pixel_mm, note, tmp_pa
         (dicom(NumberOfFrames=2), "series"),
         (dicom(Modality="CT"), "CT slice"),
         (dicom(ViewPosition="LL"), "lateral"),
+        (dicom(ViewPosition="RLO"), "oblique"),
         (picture(Image.new("L", (99, 99), 7)), "blank"),
         (picture(Image.fromarray(BYTES[:9])), "pixels across"),
     ],
@@ -188,6 +206,15 @@ def test_refusals_name_the_file_and_the_cause(writer, cause, tmp_path):
     with pytest.raises(InputError, match=cause) as refusal:
         Canvas(read_film(path))
     assert str(refusal.value).startswith(str(path))
+
+
+@pytest.mark.parametrize("negative", [False, True])
+@pytest.mark.parametrize("tags", [("MONOCHROME1", "IDENTITY"), ("MONOCHROME2", "INVERSE")])
+def test_the_pixels_settle_a_polarity_on_which_the_header_is_split(tags, negative, tmp_path):
+    chest = (20 * ROWS + COLUMNS).astype(np.uint16)
+    split = dicom(4095 - chest if negative else chest, PhotometricInterpretation=tags[0], PresentationLUTShape=tags[1])
+    found, plain = (Canvas(read_film(writer(tmp_path))).image for writer in (split, dicom(chest)))
+    torch.testing.assert_close(found, plain, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("pixel_mm", [0, -1, float("nan"), "2", [1, 2, 3], 140])

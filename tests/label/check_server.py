@@ -93,6 +93,7 @@ def truths(folder, sample_ct, sample_mask):
     shutil.copy(sample_ct, studies / "las.nii.gz")
     (studies / "._lps.nii.gz").write_bytes(b"litter")
     write_files({studies / "film.NII.GZ": RenderDRR(size=256, pixel_mm=1.5)(read_ct(sample_ct))})
+    write_files({studies / "side.nii.gz": RenderDRR(size=256, pixel_mm=1.5, view="lateral")(read_ct(sample_ct))})
     return {name: scan[2] for name, scan in scans.items()}
 
 
@@ -132,7 +133,7 @@ def test_the_models_are_announced(client):
         "ebp_interactive": ("deepgrow", 3),
         "xray_unprojection": ("segmentation", 3),
     }
-    assert set(client.datastore()["objects"]) == {"las", "lps", "oblique", "poor", "with nodule", "film"}
+    assert set(client.datastore()["objects"]) == {"las", "lps", "oblique", "poor", "with nodule", "film", "side"}
 
 
 @pytest.mark.parametrize("scan", ["lps", "oblique"])
@@ -226,6 +227,7 @@ def test_xray(client):
     volume_ml = SimpleITK.GetArrayFromImage(mask).sum() * np.prod(mask.GetSpacing()) / 1000
     assert volume_ml == pytest.approx(lung["volume_ml"], rel=0.01)
     assert 2000 < volume_ml < 8000
+    assert client.infer("xray_unprojection", "film", {**SLICER, "lateral": "side"})[1]["views"] == ["frontal", "lateral"]
 
 
 @pytest.mark.parametrize(
@@ -251,7 +253,7 @@ def test_scans_are_offered_from_the_least_agreement_up(client):
         structures = client.infer("ebp_organs", scan, SLICER)[1]["structures"].values()
         return min(entry["shell_agreement"] for entry in structures if entry["shells"] and entry["volume_ml"] >= 10)
 
-    scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film"}}
+    scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film", "side"}}
     offered = [client.next_sample("least_agreement", {"seconds": 600})["id"] for _ in scores]
     assert [scores[scan] for scan in offered] == sorted(scores.values())
     assert offered.index("poor") < offered.index("lps")

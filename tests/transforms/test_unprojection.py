@@ -61,7 +61,7 @@ def test_the_median_is_scipys():
     assert np.array_equal(ThresholdMedian(0.4, 3)(values)[0], expected)
 
 
-def test_intervals_from_eleven_cases_hold_nine_new_cases_in_ten():
-    errors = np.random.default_rng(0).normal(0, 0.08, (1500, 12))
-    holds = [abs(row[0]) <= calibrate_volume_error(np.exp(row[1:]).tolist()) for row in errors]
-    assert np.mean(holds) == pytest.approx(0.9, abs=0.02)
+def test_intervals_from_skewed_errors_hold_nine_new_cases_in_ten():
+    errors = np.random.default_rng(0).gumbel(0, 0.08, (300, 60))
+    reaches = np.array([calibrate_volume_error(np.exp(row[:40]).tolist()) for row in errors])
+    assert np.mean((errors[:, 40:] <= reaches[:, :1]) & (-errors[:, 40:] <= reaches[:, 1:])) == pytest.approx(0.9, abs=0.02)
