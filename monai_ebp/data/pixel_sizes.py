@@ -21,6 +21,7 @@ __all__ = ["PixelSizes"]
 _NAME = re.compile(r"(file|image|case|x ?ray|film)( ?(name|id|path))?|name")
 _SIZE = re.compile(r"(pixel|pixel ?size|(pixel ?)?spacing)( ?mm)?")
 _ROW_SIZE = re.compile(r"row ?mm")
+_BLANKS = ("", "-", "na", "n/a", "#n/a", "nan", "mm")
 
 
 class PixelSizes:
@@ -33,7 +34,7 @@ class PixelSizes:
         self.path = Path(str(path)).expanduser()
         self._entries: dict[str, list[tuple[list[str], int, tuple[float, float]]]] = {}
         for line, name, cells in self._rows():
-            sizes = [self._size(cell, line) for cell in cells if cell]
+            sizes = [self._size(cell, line) for cell in cells if cell.lower() not in _BLANKS]
             parts = re.split(r"[\\/]", folded(name.removeprefix("'")))
             if name and sizes:
                 self._entries.setdefault(_loose(parts[-1]), []).append((parts, line, (sizes[0], sizes[-1])))
@@ -45,7 +46,8 @@ class PixelSizes:
         for parts, line, size in self._entries.get(_loose(own[-1]), ()):
             folders = sum(1 for _ in takewhile(bool, map(str.__eq__, parts[-2::-1], own[-2::-1])))
             likeness = 2 if parts[-1] == own[-1] else case_stem(Path(parts[-1])) == case_stem(Path(own[-1]))
-            fits.setdefault((likeness, folders), {})[size] = line
+            if likeness or parts[-1].isdigit() or "\ufffd" in parts[-1]:
+                fits.setdefault((likeness, folders), {})[size] = line
         best = fits[max(fits)] if fits else {}
         if len(best) > 1:
             lines = " and ".join(map(str, sorted(best.values())))
@@ -57,7 +59,7 @@ class PixelSizes:
             content = self.path.read_bytes()
         except OSError as error:
             raise InputError(f"{self.path}: cannot be read: {error.strerror}") from error
-        text = content.decode(json.detect_encoding(content), errors="replace")
+        text = content.decode(json.detect_encoding(content), errors="replace").replace("\xa0", " ")
         for delimiter in ",;\t|":
             table = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
             try:

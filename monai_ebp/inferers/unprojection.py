@@ -67,29 +67,29 @@ class UnprojectionInferer(Inferer):
         meta = getattr(inputs, "meta", {})
         name, side = meta.get("filename_or_obj", "the image"), meta.get("lateral", LateralView())
         views = F.adaptive_avg_pool2d(inputs.as_subclass(Tensor), network.film_size)
-        return [self._unproject(each[:, :1], each[:, 1:], network, name, side) for each in views.split(1)]
+        return [self._unproject(each[:1, None], each[1:, None], network, name, side) for each in views]
 
     def _unproject(self, film: Tensor, lateral: Tensor, network: Any, name: str, side: LateralView) -> Unprojection:
-        two_view = isinstance(network, TwoViewUNet)
         if self.check:
             _check_frontal(film, network, name)
-        mirrored = self.check and two_view and float(network.unmirrored(film)) < _MIRRORED_LOGIT
-        film = film.flip(2) if mirrored else film
-        generator, notes = torch.Generator().manual_seed(self.seed), []
-        if not lateral.numel():
-            logits, error = network.sample(film, self.samples, generator), network.settings["volume_error"]
-        elif not two_view:
-            raise InputError(f"{side.name}: these weights take no lateral view; leave it out, or use the shipped ones")
-        else:
-            lateral = lateral.flip(2) if network.unmirrored(lateral) < 0 else lateral
-            logits, seen = network.sample_views(film, lateral, side.width_ratio, self.samples, generator)
-            error = network.settings["two_view_error"]
-            if self.check:
-                notes = [*_check_lateral(lateral, network, side), *_check_heights(side.width_ratio / seen, name, side)]
-        samples, field = logits.sigmoid()[:, 0], network.field(film)[0, 0]
+        generator, settings = torch.Generator().manual_seed(self.seed), network.settings
+        if not isinstance(network, TwoViewUNet):
+            if len(lateral):
+                raise InputError(f"{side.name}: these weights take no lateral view; leave it out")
+            samples = network.sample(film, self.samples, generator).sigmoid()[:, 0]
+            return Unprojection(settings["structure"], samples, network.field(film)[0, 0], settings["volume_error"])
+
+        handedness, notes = network.unmirrored(torch.cat([film, lateral])).tolist(), []
+        mirrored = self.check and handedness[0] < _MIRRORED_LOGIT
+        film, lateral = film.flip(2) if mirrored else film, lateral.flip(2) if handedness[-1] < 0 else lateral
+        logits, field, seen = network.unproject(film, lateral, side.width_ratio, self.samples, generator)
+        if self.check and len(lateral):
+            notes = [*_check_lateral(lateral, network, side), *_check_heights(side.width_ratio / seen, name, side)]
+        samples, field = logits.sigmoid_()[:, 0], field[0, 0]
         if mirrored:
             samples, field = samples.flip(2), field.flip(0)
-        return Unprojection(network.settings["structure"], samples, field, error, mirrored, tuple(notes))
+        error = settings["two_view_error" if len(lateral) else "volume_error"]
+        return Unprojection(settings["structure"], samples, field, error, mirrored, tuple(notes))
 
 
 def _check_frontal(film: Tensor, network: Any, name: str) -> None:

@@ -43,7 +43,7 @@ def serve(studies: Path, port: int, app_dir: Path, conf: dict[str, str]) -> None
 def main() -> None:
     """Read the command line, and serve."""
     parser = argparse.ArgumentParser(prog="python -m monai_ebp.label", description=__doc__)
-    parser.add_argument("studies", type=Path, help="the folder of scans and films; submitted labels go to its labels/")
+    parser.add_argument("studies", type=Path, help="the folder of scans and X-rays; submitted labels go to its labels/")
     parser.add_argument("--port", type=int, default=8000, help="default: 8000")
     parser.add_argument("--organs", default="", help="further organs to label, joined by commas")
     parser.add_argument("--checkpoint", type=Path, help="organ weights to start with, instead of the shipped ones")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -123,10 +124,6 @@ class TwoViewUNet(DepthUNet):
         edge = self.field_edge(torch.cat([self.field_features(features), coarse.detach().sigmoid()], dim=1))
         return [coarse, F.interpolate(coarse.detach(), scale_factor=2.0, mode="bilinear") + 2 * edge]
 
-    def field(self, films: Tensor) -> Tensor:
-        features = self.film_features(films)
-        return self._fields(features, self._mean_logits(features))[-1]
-
     def unmirrored(self, films: Tensor) -> Tensor:
         """(B,) logits that a frontal film has the heart on its right, or that a lateral one's patient faces left."""
         plain, mirrored = self.handedness(torch.cat([films, films.flip(2)]))[:, 0].chunk(2)
@@ -150,10 +147,18 @@ class TwoViewUNet(DepthUNet):
         spread = spread_loss(logits, self._factors(features.detach()), targets)
         return logits, fused, fields, {"spread": spread + spread_loss(fused.logits, fused.factors, targets)}
 
-    def sample_views(
-        self, film: Tensor, lateral: Tensor, stated: float, count: int, generator: torch.Generator | None = None
-    ) -> tuple[Tensor, float]:
-        """As `sample`, with a lateral view whose patient faces left. Also returns `Fused.width_ratio`."""
-        features, lateral_features = self._encode(film, lateral)
-        fused = self._fuse(features, self._mean_logits(features), lateral_features, film.new_tensor([stated]))
-        return draw_logits(fused.logits, fused.factors, count, generator), float(fused.width_ratio)
+    def unproject(
+        self, film: Tensor, laterals: Tensor, stated: float, count: int, generator: torch.Generator | None = None
+    ) -> tuple[Tensor, Tensor, float]:
+        """`sample` and `field` in one pass. ``laterals`` holds no view, or one whose patient faces left.
+
+        Returns:
+            The samples, the 2D logits, and `Fused.width_ratio`, which is NaN for one view.
+        """
+        features, lateral_features = self._encode(film, laterals)
+        logits = self._mean_logits(features)
+        field = self._fields(features, logits)[-1]
+        if not len(laterals):
+            return draw_logits(logits, self._factors(features), count, generator), field, math.nan
+        fused = self._fuse(features, logits, lateral_features, film.new_tensor([stated]))
+        return draw_logits(fused.logits, fused.factors, count, generator), field, float(fused.width_ratio)

@@ -21,7 +21,7 @@ __all__ = ["Canvas", "Film", "LateralView"]
 _CANVAS_PIXELS = 256
 _SMALLEST_SIDE = 32
 _FLAT = 0.015  # of the film's range of grey: a border that varies less holds no anatomy
-_LETTERED, _STROKES = 0.3, 3  # lettering takes up at most this share of a margin's line, in at least so many pieces
+_STROKE, _LETTERED = 0.08, 0.3  # the most of a margin's line that one stroke takes up, and that all lettering does
 _PROBES = 192  # pixels of a line that are looked at, at least
 _USUAL_FIELD_MM = 384.0
 
@@ -186,7 +186,8 @@ def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
         lines = pixels[box[0], box[1]].movedim(axis, 0)
         lines = lines[:, :: max(lines.shape[1] // _PROBES, 1)].numpy()
         lines = np.abs(lines - np.sort(lines)[:, lines.shape[1] // 2, None]) > _FLAT * np.ptp(lines)
-        lettered = (lines.mean(1) < _LETTERED) & (np.diff(lines).sum(1) >= 2 * _STROKES)
+        lettered = lines.mean(1) < np.minimum(np.diff(lines).sum(1) / 2 * _STROKE, _LETTERED)
+        lettered &= ~lines[:, [0, -1]].any(1)  # what reaches the end of a line is the outline of something larger
         runs = np.flatnonzero(np.diff(lines.any(1) & ~lettered, prepend=False, append=False)).reshape(-1, 2)
         if len(runs) == 0:
             return slice(0, 0), slice(0, 0)

@@ -11,7 +11,6 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 
 from monai_ebp.errors import InputError
-from monai_ebp.geometry.grid import apply_affine
 
 __all__ = ["VIEWS", "Geometry"]
 
@@ -120,9 +119,3 @@ class Geometry:
         """Every pixel as (column, row, 1): (columns, rows, 3)."""
         columns, rows = (torch.arange(count, dtype=torch.float64, device=device) for count in self.shape)
         return torch.stack(torch.broadcast_tensors(columns[:, None], rows, rows.new_ones(())), dim=-1)
-
-    def project(self, points_world: Tensor) -> Tensor:
-        """Find points (..., 3) on the film, as (column, row, depth) in pixels from the isocentre."""
-        camera = apply_affine(torch.linalg.inv(self.camera_to_world), points_world) / self.pixel_mm
-        depth = camera[..., 2:]
-        return torch.cat([camera[..., :2] / self.spread(depth * self.pixel_mm), depth], dim=-1)

@@ -56,5 +56,7 @@ def grid_points(size: int, voxel_to_world: Tensor) -> Tensor:
 def rays_to_grid(values: Tensor, geometry: Geometry) -> Tensor:
     """Resample (C, depth, columns, rows) along a square film's diverging rays onto ``geometry.grid_to_world``."""
     size = geometry.shape[0]
-    on_film = geometry.project(grid_points(size, geometry.grid_to_world)) + (size - 1) / 2
-    return sample_volume(values, on_film[..., [2, 0, 1]])
+    steps = torch.arange(size, device=values.device) - (size - 1) / 2
+    on_film = steps / geometry.spread(steps * geometry.pixel_mm)[:, None]  # each depth is the film, scaled
+    weights = (1 - (on_film[..., None] - steps).abs()).clamp(min=0).to(values)
+    return (weights @ values @ weights.mT).movedim(1, -1)

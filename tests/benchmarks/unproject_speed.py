@@ -32,7 +32,9 @@ def compare(frontal, lateral=None, pixel_mm=None, rounds=15):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("frontal", type=Path, nargs="?", default=BUNDLES / "xray_unprojection/sample/lidc_0001_drr.nii.gz")
+    parser.add_argument(
+        "frontal", type=Path, nargs="?", default=BUNDLES / "xray_unprojection/sample/lidc_0001_drr.nii.gz"
+    )
     parser.add_argument("lateral", type=Path, nargs="?")
     parser.add_argument("--pixel-mm", type=float)
     compare(**vars(parser.parse_args()))

@@ -99,6 +99,7 @@ def test_pixel_sizes_are_read_as_spreadsheets_save_them(tmp_path, content):
         ("file,pixel_mm\na,small\n", "line 2: 'small'"),
         ("file,pixel_mm\na,0.14\na,0.2\n", "lines 2 and 3"),
         ("file,pixel_mm\nb,0.14\n", "names none of the X-rays"),
+        ("file,pixel_mm\na,n/a\n0a,0.14\n", "names none of the X-rays"),
     ],
 )
 def test_an_unclear_table_is_refused(tmp_path, text, cause):

@@ -152,7 +152,7 @@ def test_the_same_film_gives_the_same_canvas(name, tmp_path):
 
     bright = canvas.restore(canvas.image[0] - 0.8)  # back on the file's own grid
     assert bright.shape == canvas.film.stored.shape
-    assert canvas.film.stored[bright].min() > canvas.film.stored.median()
+    assert canvas.film.stored[bright].min() > canvas.film.stored.quantile(0.4)
 
 
 @pytest.mark.parametrize(

@@ -227,7 +227,10 @@ def test_xray(client):
     volume_ml = SimpleITK.GetArrayFromImage(mask).sum() * np.prod(mask.GetSpacing()) / 1000
     assert volume_ml == pytest.approx(lung["volume_ml"], rel=0.01)
     assert 2000 < volume_ml < 8000
-    assert client.infer("xray_unprojection", "film", {**SLICER, "lateral": "side"})[1]["views"] == ["frontal", "lateral"]
+    assert client.infer("xray_unprojection", "film", {**SLICER, "lateral": "side"})[1]["views"] == [
+        "frontal",
+        "lateral",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_both_views_show_one_patient(case, seed):
     for view in (draw_frontal(patient, variation, 48), draw_lateral(patient, variation, Misalignment(0, 0, 0, 0), 48)):
         film, target = render_pair(case, view, 48)
         voxel_mm = view.field_mm / 48
-        measures.append([film.sum() * voxel_mm**2, *target[0].nonzero().float().std(0) * voxel_mm])
+        measures.append([float(film.sum()) * voxel_mm**2, *(target[0].nonzero().float().std(0) * voxel_mm).tolist()])
     volume, depth, width, height = measures[0]
     assert measures[1] == pytest.approx([volume, width, depth, height], rel=0.04)
 

@@ -64,4 +64,6 @@ def test_the_median_is_scipys():
 def test_intervals_from_skewed_errors_hold_nine_new_cases_in_ten():
     errors = np.random.default_rng(0).gumbel(0, 0.08, (300, 60))
     reaches = np.array([calibrate_volume_error(np.exp(row[:40]).tolist()) for row in errors])
-    assert np.mean((errors[:, 40:] <= reaches[:, :1]) & (-errors[:, 40:] <= reaches[:, 1:])) == pytest.approx(0.9, abs=0.02)
+    assert np.mean((errors[:, 40:] <= reaches[:, :1]) & (-errors[:, 40:] <= reaches[:, 1:])) == pytest.approx(
+        0.9, abs=0.02
+    )
