@@ -14,7 +14,8 @@ from monai_ebp.projection.render import grid_points, sample_volume
 __all__ = ["calibrate_volume_error", "target_on_grid"]
 
 
-_TOO_LARGE, _TOO_SMALL = 0.05, 0.05
+# The shares of estimates that may miss. One view makes shallow chests too large, so that side gets the longer reach.
+_TOO_LARGE, _TOO_SMALL = 0.03, 0.07
 
 
 def calibrate_volume_error(volume_ratios: Sequence[float]) -> list[float]:

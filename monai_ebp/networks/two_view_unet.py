@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,14 +89,24 @@ class TwoViewUNet(DepthUNet):
         width: The channels at the finest level.
         rank: The number of independent ways in which samples differ.
         two_view_error: As ``volume_error``, with both views.
+        offsets: Taken from the logits of one view and of two in `unproject`, so that volumes have no bias. Both
+            settings count only beside a ``volume_error``, which further training clears.
         shared: See :class:`~monai_ebp.networks.unprojector.Unprojector`.
     """
 
     def __init__(
-        self, size: int = 64, width: int = 32, rank: int = 8, two_view_error: list[float] | None = None, **shared: Any
+        self,
+        size: int = 64,
+        width: int = 32,
+        rank: int = 8,
+        two_view_error: list[float] | None = None,
+        offsets: Sequence[float] = (0.0, 0.0),
+        **shared: Any,
     ) -> None:
         super().__init__(size, width, rank, **shared)
-        self.settings["two_view_error"] = two_view_error
+        if self.settings["volume_error"] is None:
+            two_view_error, offsets = None, (0.0, 0.0)
+        self.settings |= {"two_view_error": two_view_error, "offsets": list(offsets)}
         self.check, self.handedness = FilmCheck(len(KINDS)), FilmCheck(1)
         self.lateral_code = nn.Parameter(0.3 * torch.randn(width, 1, 1))
         self.fusion = ViewFusion(size, 2 * width, rank)
@@ -157,8 +168,8 @@ class TwoViewUNet(DepthUNet):
         """
         features, lateral_features = self._encode(film, laterals)
         logits = self._mean_logits(features)
-        field = self._fields(features, logits)[-1]
+        field, offset = self._fields(features, logits)[-1], self.settings["offsets"][len(laterals)]
         if not len(laterals):
-            return draw_logits(logits, self._factors(features), count, generator), field, math.nan
+            return draw_logits(logits - offset, self._factors(features), count, generator), field, math.nan
         fused = self._fuse(features, logits, lateral_features, film.new_tensor([stated]))
-        return draw_logits(fused.logits, fused.factors, count, generator), field, float(fused.width_ratio)
+        return draw_logits(fused.logits - offset, fused.factors, count, generator), field, float(fused.width_ratio)

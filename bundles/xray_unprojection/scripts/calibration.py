@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
@@ -22,6 +23,7 @@ from monai_ebp.transforms.loading import LoadCTd
 
 #: The setting that holds each interval, and the views that it is for.
 INTERVALS = {"volume_error": ("image",), "two_view_error": ("image", "lateral")}
+_OFFSETS = np.linspace(-0.5, 1.5, 9)
 _WHOLE_CHESTS = Variation((360.0, 450.0), (2000.0, 2000.0), front_share=0.0, shift=0.03, shape_share=1.0)
 
 
@@ -34,8 +36,11 @@ def patients(cases: Sequence[Mapping[str, Any]], shapes: Sequence[Path] | None, 
         yield {**scan, "shapes": replace(scan["shapes"], choices=[turn // draws])} if shapes else scan
 
 
-def volume_ratios(network: Unprojector, cases: Iterator[dict[str, Any]], seed: int = 0) -> list[dict[str, float]]:
-    """For each patient, estimated over true volume under each key of `INTERVALS`, and the lungs' depth over width."""
+def volume_ratios(network: Unprojector, cases: Iterator[dict[str, Any]], seed: int = 0) -> list[dict[str, Any]]:
+    """For each patient the lungs' depth over width and, under each key of `INTERVALS`, estimated over true volumes.
+
+    There is a volume for each of a range of offsets to the logits; see `ratios_at`.
+    """
     pairs = RandDRRPair(network.size, network.film_size, _WHOLE_CHESTS, 0.6, Misalignment()).set_random_state(seed)
     inferer, rows = UnprojectionInferer(2, check=False), []
     for case in cases:
@@ -43,14 +48,26 @@ def volume_ratios(network: Unprojector, cases: Iterator[dict[str, Any]], seed: i
         truth, field_mm = pair["label"][0], pair["field_mm"]
         true_ml = Geometry.from_view(size=network.size, pixel_mm=field_mm / network.size).volumes_ml(truth)
         depth, width, _ = (truth > 0.5).nonzero().float().std(0)
-        row, pixel_mm = {"depth_over_width": float(depth / width)}, field_mm / network.film_size
+        row: dict[str, Any] = {"depth_over_width": float(depth / width)}
+        pixel_mm = field_mm / network.film_size
         sizes = {"pixel_mm": pixel_mm, "lateral_pixel_mm": pixel_mm * float(pair["width_ratio"])}
         for name, views in INTERVALS.items():
             item = LoadFilmd()({**sizes, **{view: MetaTensor(pair[view]) for view in views}})
             (result,) = inferer(item["image"][None], network)
-            row[name] = float(item["canvas"].volumes_ml(result.samples.mean(0) > 0.5) / true_ml)
+            masks = result.samples.logit(1e-6).mean(0) > torch.tensor(_OFFSETS).float().view(-1, 1, 1, 1)
+            row[name] = (item["canvas"].volumes_ml(masks) / true_ml).tolist()
         rows.append(row)
     return rows
+
+
+def ratios_at(rows: Sequence[Mapping[str, Any]], name: str, offset: float) -> list[float]:
+    """The volume ratios under `name` in rows of `volume_ratios`, had `offset` been taken from the logits."""
+    return [float(np.interp(offset, _OFFSETS, row[name])) for row in rows]
+
+
+def unbiased_offset(rows: Sequence[Mapping[str, Any]], name: str) -> float:
+    """The offset that makes the median volume ratio 1. A threshold fills the gaps of vessels, so it is positive."""
+    return float(np.interp(-1, -np.median([row[name] for row in rows], axis=0), _OFFSETS))
 
 
 def coverage(ratios: Sequence[float], error: Sequence[float]) -> dict[str, float]:

@@ -59,7 +59,7 @@ def model_row(folder: Path, settings: dict[str, Any], overlay: str, scored_films
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--epochs", type=int, help="of 100 steps, in place of the overlays' own")
+    options.add_argument("--epochs", type=int, help="in place of the overlays' own")
     arguments = options.parse_args()
     shared = training_settings(arguments) | ({"epochs": arguments.epochs} if arguments.epochs else {})
     plans = dict.fromkeys(PAPER_MODELS, shared)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from calibration import INTERVALS, coverage, patients, volume_ratios
+from calibration import INTERVALS, coverage, patients, ratios_at, unbiased_offset, volume_ratios
 from runs import kept, parser, score, split_shapes, train, training_settings
 
 from monai_ebp.data.tasks import task_cases
@@ -32,7 +32,7 @@ def score_views(checkpoint: Path, laterals: int, **cases: Any) -> dict[str, list
 
 def ratios_on_unseen(
     model: Path, cases: list[dict[str, Any]], shapes: list[Path] | None, seed: int = 0
-) -> list[dict[str, float]]:
+) -> list[dict[str, Any]]:
     """See `volume_ratios`."""
     draws = _DRAWS_OF_A_SHAPE if shapes else _DRAWS_OF_A_SCAN
     return volume_ratios(load_network(model, "xray_unprojection"), patients(cases, shapes, draws), seed)
@@ -64,23 +64,26 @@ def rebuild(arguments: argparse.Namespace) -> dict[str, Any]:
     train(final.parent, {**shared, **start, "epochs": arguments.final_epochs})
     if for_calibration:
         calibration = kept(root / "calibration.json", partial(ratios_on_unseen, final, cases, for_calibration))
-    errors = {name: calibrate_volume_error([row[name] for row in calibration]) for name in INTERVALS}
+    offsets = {name: unbiased_offset(calibration, name) for name in INTERVALS}
+    errors = {name: calibrate_volume_error(ratios_at(calibration, name, offsets[name])) for name in INTERVALS}
     network = load_network(final, "xray_unprojection")
-    network.settings |= errors
-    save_network(network, root / "model.pt")
+    network.settings |= {**errors, "offsets": list(offsets.values())}
+    save_network(network, shipped := root / "model.pt")
 
     scored = {"cross_validation": {name: [row for fold in held_out for row in fold[name]] for name in INTERVALS}}
     if task_cases(dataset_dir, "test"):
-        scored["test"] = kept(root / "test.json", partial(score_views, final, 5, dataset_dir=dataset_dir, split="test"))
-    report: dict[str, Any] = {"intervals": errors}
+        scored["test"] = kept(
+            root / "test.json", partial(score_views, shipped, 5, dataset_dir=dataset_dir, split="test")
+        )
+    report: dict[str, Any] = {"intervals": errors, "offsets": offsets}
     report |= {key: {name: summarise(rows[name], errors[name]) for name in INTERVALS} for key, rows in scored.items()}
     if for_check:
         checked = kept(root / "check.json", partial(ratios_on_unseen, final, cases, for_check, 1))
         shallow = sorted(checked, key=lambda row: row["depth_over_width"])[: len(checked) // 4]
         for key, rows in {"unseen_shapes": checked, "shallowest_quarter": shallow}.items():
-            report[key] = {name: coverage([row[name] for row in rows], errors[name]) for name in INTERVALS}
+            report[key] = {name: coverage(ratios_at(rows, name, offsets[name]), errors[name]) for name in INTERVALS}
     if arguments.scored_films:
-        scoring_2d = partial(score, final, "evaluate_films", dataset_dir=arguments.scored_films, samples=1)
+        scoring_2d = partial(score, shipped, "evaluate_films", dataset_dir=arguments.scored_films, samples=1)
         report["dice_2d"] = float(np.mean([row["dice"] for row in kept(root / "films.json", scoring_2d)]))
     return report
 
