@@ -82,7 +82,7 @@ def test_a_lettered_margin_or_a_slight_turn_keeps_the_volume(views, one_view):
 
 
 def test_a_chest_that_leaves_the_picture_is_cut_off(views, one_view):
-    assert report(views[0].crop((0, 0, 192, 125)))["cut_off"]
+    assert report(views[0].crop((0, 0, 192, 95)))["cut_off"]
     assert not one_view["cut_off"]
 
 

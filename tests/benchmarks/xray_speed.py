@@ -12,7 +12,7 @@ from monai.bundle import create_workflow
 from timing import median_seconds
 
 from monai_ebp.inferers.unprojection import UnprojectionInferer
-from monai_ebp.networks.depth_unet import DepthUNet
+from monai_ebp.networks.two_view_unet import TwoViewUNet
 from monai_ebp.networks.unet_2d3d import UNet2d3d
 from monai_ebp.paths import BUNDLES
 
@@ -21,7 +21,7 @@ def time_sampling(device):
     film, inferer = torch.rand(1, 1, 256, 256, device=device), UnprojectionInferer(32, check=False)
     ours, dropout = (
         median_seconds(partial(inferer, film, network.to(device).eval()), 1.0, warm=False)
-        for network in (DepthUNet(), UNet2d3d(dropout=0.6))
+        for network in (TwoViewUNet(), UNet2d3d(dropout=0.6))
     )
     print(f"32 samples: {ours:.4f} s; 3D U-Net with dropout: {dropout:.3f} s; {dropout / ours:.0f} times the speed")
 
