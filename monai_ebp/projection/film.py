@@ -183,9 +183,9 @@ def _exposed_box(pixels: Tensor) -> tuple[slice, slice]:
     """The picture without its margins, of whatever shade, and without the lettering in them."""
     box = [slice(0, count) for count in pixels.shape]
     for axis in (0, 1) * 3:  # a frame may hide a border of another shade
-        lines = pixels[box[0], box[1]].movedim(axis, 0)
-        lines = lines[:, :: max(lines.shape[1] // _PROBES, 1)].numpy()
-        lines = np.abs(lines - np.sort(lines)[:, lines.shape[1] // 2, None]) > _FLAT * np.ptp(lines)
+        grey = pixels[box[0], box[1]].movedim(axis, 0).numpy()
+        grey = grey[:, :: max(grey.shape[1] // _PROBES, 1)]
+        lines = np.abs(grey - np.sort(grey)[:, grey.shape[1] // 2, None]) > _FLAT * np.ptp(grey)
         lettered = lines.mean(1) < np.minimum(np.diff(lines).sum(1) / 2 * _STROKE, _LETTERED)
         lettered &= ~lines[:, [0, -1]].any(1)  # what reaches the end of a line is the outline of something larger
         runs = np.flatnonzero(np.diff(lines.any(1) & ~lettered, prepend=False, append=False)).reshape(-1, 2)

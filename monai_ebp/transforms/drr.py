@@ -195,7 +195,7 @@ class RandDRRPair(Randomizable, Transform):
         pair = self.from_case(_prepare(ct, target))
         return pair["image"], pair["label"]
 
-    def from_case(self, case: Mapping[Any, Any]) -> dict[str, Any]:
+    def from_case(self, case: Mapping[Any, Any]) -> dict[Hashable, Any]:
         """Render from what `PrepareDRRCased` has made, so that a scan is prepared once for many pairs.
 
         Returns:
@@ -210,7 +210,7 @@ class RandDRRPair(Randomizable, Transform):
             patient, added_hu = draw_patient(variation, case["shapes"]), uniform(-1, 1) * variation.density_hu
             frontal = draw_frontal(patient, variation, rays)
             film, target = render_pair(case, frontal, self.size, variation.extend, added_hu)
-            pair = {"image": self._finish(film), "label": target, "field_mm": frontal.field_mm}
+            pair: dict[Hashable, Any] = {"image": self._finish(film), "label": target, "field_mm": frontal.field_mm}
             if self.lateral is not None:
                 side = draw_lateral(patient, variation, self.lateral, rays)
                 film, target = render_pair(case, side, self.size, variation.extend, added_hu)
