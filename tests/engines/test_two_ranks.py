@@ -39,8 +39,10 @@ def job(bundle, configs, **settings):
 
 
 def evaluation(root, bundle, folder):
-    checkpoint = root / bundle / "model.pt"
-    return job(bundle, ["inference", "evaluate"], dataset_dir=root / "task", checkpoint=checkpoint, output_dir=folder)
+    settings = {"dataset_dir": root / "task", "checkpoint": root / bundle / "model.pt", "output_dir": folder}
+    if bundle == "xray_unprojection":
+        settings["threshold"] = 0.001  # after a step or two, nothing is above an even chance
+    return job(bundle, ["inference", "evaluate"], **settings)
 
 
 @pytest.fixture(scope="module")
