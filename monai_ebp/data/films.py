@@ -47,7 +47,7 @@ def read_film(source: Source, pixel_mm: float | Sequence[float] | None = None, v
     Raises:
         InputError: The source is unreadable or is not one 2D image, or `pixel_mm` is impossible.
     """
-    film = _read(source)
+    film = _read(source, view)
     if film.view not in (None, view):
         advice = "give the frontal one, with this as lateral" if view == "frontal" else "give a lateral one as lateral"
         raise InputError(f"{film.name}: is a {film.view} view, not a {view} one; {advice}")
@@ -104,10 +104,10 @@ def film_picture(film: torch.Tensor) -> Image.Image:
     return Image.fromarray(np.rint(values * (65535 / max(values.max(), 1e-6))).astype(np.uint16))
 
 
-def _read(source: Source) -> Film:
+def _read(source: Source, view: str = "frontal") -> Film:
     source = from_library(source)
     if isinstance(source, torch.Tensor):
-        return _from_tensor(MetaTensor(source) if not isinstance(source, MetaTensor) else source)
+        return _from_tensor(MetaTensor(source) if not isinstance(source, MetaTensor) else source, view)
     if not isinstance(source, str | os.PathLike | Selection):
         kinds = "a path, a MetaTensor, or an itk, SimpleITK or nibabel image"
         raise InputError(f"an X-ray must be {kinds}, not {type(source).__name__}")
@@ -115,15 +115,15 @@ def _read(source: Source) -> Film:
     if isinstance(named, Path) and not named.is_file():
         raise InputError(f"{named}: {'is a folder, not one X-ray' if named.is_dir() else 'no such file'}")
     with on_disk(source, "xray") as part:
-        return replace(_read_file(part.path), name=str(named))
+        return replace(_read_file(part.path, view), name=str(named))
 
 
-def _read_file(path: Path) -> Film:
+def _read_file(path: Path, view: str) -> Film:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # about non-conforming headers, which they quote
             if suffix_of(path, VOLUME_SUFFIXES):
-                return _from_stored(open_file(path))
+                return _from_stored(open_file(path), view)
             return read_dicom_film(path) if is_dicom(path) else _read_picture(path)
     except (InputError, PermissionError, MemoryError):
         raise
@@ -146,13 +146,13 @@ def _read_picture(path: Path) -> Film:
     return Film(str(path), torch.from_numpy(grey).T, scale_note="a picture file holds no pixel size")
 
 
-def _from_stored(stored: StoredImage) -> Film:
+def _from_stored(stored: StoredImage, view: str) -> Film:
     check_film_shape(stored.name, stored.shape)
     planes = [plane[..., :3] @ LUMA if stored.channels > 1 else plane.copy() for plane in stored.slices]
-    return _from_grid(stored.name, np.reshape(planes, stored.shape[::-1]).T, stored.voxel_to_world)
+    return _from_grid(stored.name, np.reshape(planes, stored.shape[::-1]).T, stored.voxel_to_world, view)
 
 
-def _from_tensor(tensor: MetaTensor) -> Film:
+def _from_tensor(tensor: MetaTensor, view: str) -> Film:
     name = str(tensor.meta.get("filename_or_obj", "the MetaTensor"))
     values = tensor.as_tensor().detach().cpu().float().numpy()
     channel_last = tensor.meta.get("original_channel_dim") == -1 and values.ndim == 3
@@ -163,7 +163,7 @@ def _from_tensor(tensor: MetaTensor) -> Film:
     elif values.ndim == 3 and channel_last and values.shape[-1] in (3, 4):
         values = values[..., :3] @ LUMA
     check_film_shape(name, values.shape)
-    film = _from_grid(name, values, tensor_affine(tensor))
+    film = _from_grid(name, values, tensor_affine(tensor), view)
     if Path(name).is_file() and is_dicom(Path(name)):  # MONAI's readers neither see a zero spacing nor correct one
         original = _read(name)
         if original.stored.shape != film.stored.shape:
@@ -172,8 +172,8 @@ def _from_tensor(tensor: MetaTensor) -> Film:
     return replace(film, source_depth_mm=float(tensor.meta.get(SOURCE_DEPTH_KEY, film.source_depth_mm)))
 
 
-def _from_grid(name: str, values: np.ndarray, affine: np.ndarray) -> Film:
-    """A film that lies in a coronal or sagittal plane is turned by its affine. An axial one says nothing of anatomy."""
+def _from_grid(name: str, values: np.ndarray, affine: np.ndarray, view: str) -> Film:
+    """A coronal affine turns a frontal film, and a sagittal one a lateral film. Any other says nothing of anatomy."""
     axes = [axis for axis, length in enumerate(values.shape) if length > 1]
     if axes[-1] > 2:
         raise InputError(f"{name}: is a series in time, not one 2D X-ray")
@@ -184,7 +184,7 @@ def _from_grid(name: str, values: np.ndarray, affine: np.ndarray) -> Film:
     if not np.isfinite(affine).all() or not normal.any():
         return Film(name, pixels)
     film = Film(name, pixels, (float(spacing[0]), float(spacing[1])), "the file's spacing, taken to be in the patient")
-    if np.abs(normal).argmax() == 2:
+    if np.abs(normal).argmax() != (1 if view == "frontal" else 0):
         film = replace(film, flips=(1,) if steps[0, 0] < 0 < steps[1, 1] else ())  # dcm2niix stores rows bottom first
         placeholder = np.allclose(spacing, 1)
         return replace(film, pixel_mm=None, scale_note="its spacing is the placeholder 1 x 1") if placeholder else film

@@ -122,6 +122,7 @@ SAME_FILM = {
     "NIfTI from dcm2niix": nifti(WORDS[::-1].T[..., None], np.diag([-2.0, 2, 1, 1])),
     "coronal NIfTI in RAS": nifti(WORDS[::-1, ::-1].T[:, None], np.diag([2.0, 2, 2, 1])),
     "coronal NIfTI, transposed": nifti(WORDS[..., None], CORONAL[:, [1, 0, 2, 3]]),
+    "NIfTI with a leading axis": nifti(WORDS.T[None], np.eye(4)),
     "NRRD": nrrd,
     "DICOM": dicom(),
     "MONOCHROME1": dicom(4095 - WORDS, PhotometricInterpretation="MONOCHROME1", WindowCenter=2048, WindowWidth=4096),

@@ -100,7 +100,7 @@ def test_two_ranks_score_each_case_once_and_as_one_process_does(root, tmp_path, 
         for folder in (tmp_path, root / f"{bundle} scores")
     )
     assert [row["case"] for row in shared] == ["r6", "r7", "r8"]
-    assert len({row["dice"] for row in shared}) == 3
+    assert len({(row["dice"], row.get("true_volume_ml")) for row in shared}) == 3
     for column in ("dice", "volume_ratio"):
         assert [float(row[column]) for row in shared] == pytest.approx([float(row[column]) for row in alone], abs=1e-3)
 

@@ -93,7 +93,9 @@ def truths(folder, sample_ct, sample_mask):
     shutil.copy(sample_ct, studies / "las.nii.gz")
     (studies / "._lps.nii.gz").write_bytes(b"litter")
     write_files({studies / "film.NII.GZ": RenderDRR(size=256, pixel_mm=1.5)(read_ct(sample_ct))})
-    write_files({studies / "side.nii.gz": RenderDRR(size=256, pixel_mm=1.5, view="lateral")(read_ct(sample_ct))})
+    write_files(
+        {studies / "side.nii.gz": RenderDRR(size=256, pixel_mm=1.5, view="lateral")(read_ct(sample_ct))[..., None]}
+    )
     return {name: scan[2] for name, scan in scans.items()}
 
 
