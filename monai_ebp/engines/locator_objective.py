@@ -1,4 +1,4 @@
-"""What one training step of the locator does."""
+"""What one training step of a locator does."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from monai_ebp.geometry.draws import chance, uniform
+from monai_ebp.geometry.draws import chance, smooth_noise, uniform
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.losses.partial_labels import PartialLabelLoss
 from monai_ebp.networks.boundary import BoundaryNet
@@ -21,57 +21,79 @@ __all__ = ["LocatorObjective"]
 
 
 class LocatorObjective(nn.Module):
-    """Trains the locator on varied patches, most of them near an organ and the rest anywhere in the scan.
+    """Trains a locator on varied patches, most of them near an organ and the rest anywhere in the scan.
 
     Args:
         network: the model.
-        patch: the size of a patch, in the locator's voxels.
-        patches: patches in a step.
+        part: which of its locators learns, ``"locator"`` or ``"detail"``.
+        patch: the size of a patch, in that locator's voxels.
+        patches: patches in a step. Of more cases than that, those with the most organs are used.
+        near_share: how often a patch lies near an organ.
         unusual_share: how often an organ is greatly enlarged, and how often one is removed.
+        mixed_share: how often two patients' patches round one organ exchange a part. With few patients, a network
+            otherwise learns their layouts by heart.
         key: where each item holds its ``TrainingCase``.
     """
 
     def __init__(
         self,
         network: BoundaryNet,
+        part: str = "locator",
         patch: Sequence[int] = (56, 48, 40),
         patches: int = 2,
+        near_share: float = 0.72,
         unusual_share: float = 0.15,
+        mixed_share: float = 0.4,
         key: str = "training_case",
     ) -> None:
         super().__init__()
-        self.network, self.patch, self.patches, self.key = network, tuple(patch), patches, key
-        self.unusual_share, self.loss = unusual_share, PartialLabelLoss()
+        self.network, self.part, self.patch, self.patches, self.key = network, part, tuple(patch), patches, key
+        self.near_share, self.unusual_share, self.mixed_share = near_share, unusual_share, mixed_share
+        self.loss = PartialLabelLoss()
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
         """Return the loss of one step, ``progress`` (0 to 1) of the way through training."""
-        locator = self.network.locator
+        locator: Locator | None = getattr(self.network, self.part)
         if locator is None:
             return {}
-        drawn = [cases[index % len(cases)][self.key] for index in range(self.patches)]
-        inputs, labels = (torch.stack(part) for part in zip(*(self._draw(locator, c) for c in drawn), strict=True))
+        ranked = sorted((item[self.key] for item in cases), key=lambda case: -len(case.pivots_world))
+        drawn = [ranked[index % len(ranked)] for index in range(self.patches)]
+        organs = [self._draw_organ(case) for case in drawn]
+        mixed = chance(self.mixed_share) and all(
+            organs[0] in case.pivots_world and case.labelled.equal(drawn[0].labelled) for case in drawn
+        )
+        organs = [organs[0]] * len(drawn) if mixed else organs
+        patches = [self._draw(locator, case, organ) for case, organ in zip(drawn, organs, strict=True)]
+        inputs, labels = (torch.stack(part) for part in zip(*patches, strict=True))
+        if mixed:
+            exchanged = (smooth_noise(1, (3, 3, 3), self.patch, labels.device)[0] > 0.1) & inputs[:, 1].all(0)
+            inputs, labels = (torch.where(exchanged, each.roll(1, 0), each) for each in (inputs, labels))
         settle_norms(locator, progress)
         logits = locator(inputs.contiguous(memory_format=torch.channels_last_3d))
-        return {"locator": self.loss(logits, labels, torch.stack([case.labelled for case in drawn]), inputs[:, 1])}
+        return {self.part: self.loss(logits, labels, torch.stack([case.labelled for case in drawn]), inputs[:, 1])}
 
-    def _draw(self, locator: Locator, case: TrainingCase) -> tuple[Tensor, Tensor]:
-        image, motion = case.image, draw_motion()
-        if case.pivots_world and chance(0.72):
-            pivots = list(case.pivots_world.values())[int(uniform(0, len(case.pivots_world)))]
-            centre = pivots[int(uniform(0, len(pivots)))] + 22 * torch.randn(3)
-        else:
+    def _draw_organ(self, case: TrainingCase) -> int | None:
+        organs = list(case.pivots_world)
+        return organs[int(uniform(0, len(organs)))] if organs and chance(self.near_share) else None
+
+    def _draw(self, locator: Locator, case: TrainingCase, near: int | None) -> tuple[Tensor, Tensor]:
+        image, motion = case.image, draw_motion((0.8, 1.25), 0.11, 1.5)
+        half = torch.tensor(self.patch) * torch.tensor(locator.spacing_mm) / 2
+        if near is None:
             unit = (2 * torch.rand(3) - 1) * torch.tensor([0.5, 0.3, 0.9])
             centre = apply_affine(torch.linalg.inv(image.grid.world_to_unit), unit)
-        if chance(0.35):
-            image = cut_short(image, centre, 70.0)
-        half = torch.tensor(self.patch) * locator.spacing_mm / 2
+        else:
+            pivots = case.pivots_world[near]
+            centre = pivots[int(uniform(0, len(pivots)))] + 0.25 * half * torch.randn(3)
+        if chance(float(half[2]) / 230):
+            image = cut_short(image, centre, 0.9 * float(half[2]))
         corners = apply_affine(motion, centre).double() + torch.stack([-half, half])
         grid = VoxelGrid.covering(corners, locator.spacing_mm, locator.multiple)
-        points = warped_points(grid, motion, uniform(0, 11), image.values.device)
+        points = warped_points(grid, motion, uniform(2, 15), image.values.device)
         organs = list(case.pivots_world)
         if organs and chance(self.unusual_share):
             points = swell(points, case.pivots_world[organs[int(uniform(0, 1) ** 2 * len(organs))]])
-        pooled_mm = [locator.spacing_mm] * 2 + [uniform(5, 9) if chance(0.2) else locator.spacing_mm]
+        pooled_mm = [*locator.spacing_mm[:2], uniform(5, 9) if chance(0.2) else locator.spacing_mm[2]]
         seen, labels = locator.view(image, points, pooled_mm), case.labels.sample(points, nearest=True)
         values = seen[0] - 1
         if organs and chance(self.unusual_share):

@@ -42,7 +42,7 @@ class CoarseMap:
         inputs = Locator.view(image, grid.points_world(image.values.device), locator.spacing_mm)
         logits = locator(inputs[None].contiguous(memory_format=torch.channels_last_3d))[0]
         # The locator's grid overhangs the scan. Cutting it back lets an organ that the scan cuts off stay open.
-        window = grid.window(image.grid.corners_world(), -locator.spacing_mm / 2)
+        window = grid.window(image.grid.corners_world(), -min(locator.spacing_mm) / 2)
         logits[0].add_(1 - inputs[1], alpha=100)
         return cls(logits.movedim(0, -1)[window].softmax(-1), grid[window])
 

@@ -9,7 +9,16 @@ __all__ = ["PartialLabelLoss"]
 
 
 class PartialLabelLoss(nn.Module):
-    """Cross-entropy plus batch Dice, in which an organ that a case does not label is merged with the background."""
+    """Cross-entropy plus batch Dice, in which an organ that a case does not label is merged with the background.
+
+    A batch of patches lacks most organs, and plain Dice would spend its gradient on their faintest traces. So each
+    organ's sums are added to their mean over the earlier batches, which fades by ``memory`` a batch.
+    """
+
+    def __init__(self, memory: float = 0.95) -> None:
+        super().__init__()
+        self.memory = memory
+        self._usual: Tensor | None = None
 
     def forward(self, logits: Tensor, labels: Tensor, labelled: Tensor, scanned: Tensor) -> Tensor:
         """Score (B, 1 + organs, ...) logits against (B, ...) class numbers.
@@ -26,4 +35,7 @@ class PartialLabelLoss(nn.Module):
             hits.new_zeros(logits.shape[:2]).scatter_add(1, labels, each).sum(0) for each in (hits * scanned, scanned)
         )
         predicted = ((scanned[:, None] @ probability)[:, 0] * (1 - as_background)).sum(0)
-        return 2 * cross_entropy + 1 - ((2 * shared + 10) / (predicted + true + 10))[1:].mean()
+        sums = torch.stack([2 * shared, predicted + true])[:, 1:]
+        self._usual = sums.detach() if self._usual is None else sums.detach().lerp(self._usual, self.memory)
+        overlap, size = sums + self._usual + 10
+        return 2 * (cross_entropy + 1 - (overlap / size).mean())

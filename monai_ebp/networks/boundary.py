@@ -55,6 +55,7 @@ class BoundaryNet(nn.Module):
 
     bundle = "ebp_organs"
     locator: Locator | None
+    detail: Locator | None
     zoom: ZoomNet | None
     pose: PoseNet | None
 
@@ -95,7 +96,8 @@ def _direction_channels(shells: Shells) -> Tensor:
 class ElasticBoundaryNet(BoundaryNet):
     """The default model: a locator, a zoom network, and one small shell network that also predicts its own error.
 
-    Empty ``zoom_widths`` leave out the zoom network, and ``pose`` adds the network that checks a scan's header.
+    Empty ``zoom_widths`` leave out the zoom network. ``detail_mm`` adds a second locator with these finer voxels, and
+    ``pose`` the network that checks a scan's header.
     ``calibration`` holds the arguments of :class:`~monai_ebp.surface.calibration.Calibration`.
     """
 
@@ -114,6 +116,7 @@ class ElasticBoundaryNet(BoundaryNet):
         locator_mm: float = 4.0,
         locator_widths: Sequence[int] = (32, 64, 128),
         locator_depths: Sequence[int] = (3, 4, 3),
+        detail_mm: Sequence[float] = (),
         zoom_shape: Sequence[int] = (48, 48, 32),
         zoom_widths: Sequence[int] = (32, 64, 128),
         zoom_depths: Sequence[int] = (3, 4, 3),
@@ -129,10 +132,11 @@ class ElasticBoundaryNet(BoundaryNet):
             nn.Conv2d(widths[0], 2, 1),
         )
         super().__init__(settings, DirectionGrid(directions[0], directions[1]), channels, body)
-        self.locator = Locator(len(organs), locator_mm, locator_widths, locator_depths)
+        self.locator = Locator(len(organs), [locator_mm] * 3, locator_widths, locator_depths)
+        self.detail = Locator(len(organs), detail_mm, locator_widths, locator_depths) if detail_mm else None
         self.zoom = ZoomNet(len(organs), zoom_shape, zoom_widths, zoom_depths) if zoom_widths else None
         self.pose = PoseNet() if pose else None
-        for part in filter(None, (self.locator, self.zoom, self.pose)):
+        for part in filter(None, (self.locator, self.detail, self.zoom, self.pose)):
             part.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def shell_images(self, image: Field, shells: Shells, organ: int) -> Tensor:
@@ -167,7 +171,7 @@ class PaperBoundaryNet(BoundaryNet):
         super().__init__(
             settings, grid, ShellChannels(spacing_mm=voxel_mm), DilatedResidualUNet(16, len(organs), widths)
         )
-        self.locator = self.zoom = self.pose = None
+        self.locator = self.detail = self.zoom = self.pose = None
 
     def shell_images(self, image: Field, shells: Shells, organ: int) -> Tensor:
         """Stack two groups: the boundary samples and the inner samples, each followed by the directions."""

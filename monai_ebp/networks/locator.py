@@ -1,4 +1,4 @@
-"""The coarse 3D network that finds the organs, so that no box is needed."""
+"""The 3D network that labels every organ in sight: coarsely in a whole scan, or in detail in a part of it."""
 
 from __future__ import annotations
 
@@ -30,9 +30,9 @@ class Locator(nn.Module):
     second. Each side of the input must divide by ``multiple``.
     """
 
-    def __init__(self, organs: int, spacing_mm: float, widths: Sequence[int], depths: Sequence[int]) -> None:
+    def __init__(self, organs: int, spacing_mm: Sequence[float], widths: Sequence[int], depths: Sequence[int]) -> None:
         super().__init__()
-        self.spacing_mm = spacing_mm
+        self.spacing_mm = list(spacing_mm)
         self.multiple = 2 ** len(widths)
         head = nn.ConvTranspose3d(widths[0], organs + 1, 2, 2)
         nn.init.normal_(head.weight, std=0.01)

@@ -27,9 +27,9 @@ def grain(grid: VoxelGrid, grain_mm: float, device: torch.device, count: int = 1
     return smooth_noise(count, knots, grid.shape, device)
 
 
-def draw_motion(sizes: tuple[float, float] = (0.82, 1.2), unevenness: float = 0.08) -> Tensor:
+def draw_motion(sizes: tuple[float, float] = (0.82, 1.2), unevenness: float = 0.08, turning: float = 1.0) -> Tensor:
     """Return a (4, 4) matrix that turns and stretches a patient."""
-    turn = torch.randn(3, dtype=torch.float64) * torch.tensor([0.08, 0.08, 0.14])
+    turn = turning * torch.randn(3, dtype=torch.float64) * torch.tensor([0.08, 0.08, 0.14])
     rotation = torch.linalg.matrix_exp(torch.linalg.cross(torch.eye(3, dtype=torch.float64), turn.expand(3, 3)))
     return torch.block_diag(rotation * uniform(*sizes) * (unevenness * torch.randn(3)).exp(), torch.ones(1, 1))
 

@@ -8,35 +8,58 @@ The calibration comes from the last model that had cases held out.
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from calibration import calibrate
 from monai.bundle import run
-from training_data import assemble, unlabelled_cases
+from training_data import ORGANS, assemble, unlabelled_cases
 
 from monai_ebp.data.tasks import task_cases
+from monai_ebp.networks.boundary import ElasticBoundaryNet
 from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
 VALIDATION = ("btcv_0021", "btcv_0034")
-PARTS = {"locator": ("locator", 2), "zoom": ("zoom", 4), "shells": ("body", 4), "pose": ("pose", 6)}
-"""For each network: its attribute in the model, and the cases that a step draws."""
+NETWORK = {"pose": True, "detail_mm": [1.8, 1.8, 3.0]}
+LARGE_ORGANS = {"spleen": 6, "right kidney": 4, "left kidney": 4, "liver": 10, "stomach": 2, "aorta": 2}
+PARTS: dict[str, dict[str, Any]] = {
+    "locator": {"cases_per_step": 2, "patch": [56, 48, 40]},
+    "detail": {"cases_per_step": 3, "patch": [64, 64, 32], "unusual_share": 0.04},
+    "zoom": {"cases_per_step": 4, "boxes": 4, "unnamed_share": 0.3},
+    "shells": {"cases_per_step": 4},
+    "pose": {"cases_per_step": 6},
+}
+"""Each network's settings of ``train.json``."""
 
 
 @dataclass(frozen=True)
 class Round:
-    """Hundreds of steps for each network that learns, settings of ``train.json``, and the cases that are held out."""
+    """The networks that learn, each with further settings, and the cases that are held out."""
 
-    epochs: dict[str, int]
-    settings: dict[str, Any]
+    parts: dict[str, dict[str, Any]]
     held_out: tuple[str, ...] = VALIDATION
 
 
 ROUNDS = [
-    Round({"locator": 24, "zoom": 20, "shells": 20, "pose": 20}, {"unusual_share": 0.0}),
-    Round({"locator": 26, "zoom": 30}, {"learning_rate": 0.003, "unusual_share": 0.1}, held_out=()),
+    Round(
+        {
+            "locator": {"epochs": 24, "unusual_share": 0.0},
+            "zoom": {"epochs": 20, "unusual_share": 0.0},
+            "shells": {"epochs": 20},
+            "pose": {"epochs": 20},
+        }
+    ),
+    Round(
+        {
+            "locator": {"epochs": 26, "learning_rate": 0.003, "unusual_share": 0.1},
+            "zoom": {"epochs": 30, "learning_rate": 0.003, "unusual_share": 0.1},
+        },
+        held_out=(),
+    ),
+    Round({"detail": {"epochs": 55}, "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS}}),
 ]
 
 
@@ -45,35 +68,32 @@ def run_bundle(config: str, **settings: Any) -> None:
     run(config_file=str(BUNDLE / "configs" / config), bundle_root=str(BUNDLE), **settings)
 
 
-def train_part(part: str, index: int, roots: list[str], start: Path | None, folder: Path) -> None:
+def joined(work: Path, rounds: Iterable[int]) -> Any:
+    """Return a model with each network as the last of these rounds that trained it left it, or else untrained."""
+    model = ElasticBoundaryNet(ORGANS, **NETWORK)
+    for index in rounds:
+        for part in ROUNDS[index].parts:
+            name, trained = part.replace("shells", "body"), work / f"round{index}" / part / "model.pt"
+            model.get_submodule(name).load_state_dict(load_network(trained, "ebp_organs").get_submodule(name).state_dict())
+    return model
+
+
+def train_part(part: str, index: int, roots: list[str], work: Path) -> None:
     """Train one network for one round."""
+    folder = work / f"round{index}"
+    save_network(joined(work, range(index)), folder / f"{part}_start.pt")
     run_bundle(
         "train.json",
         dataset_dir=roots,
         output_dir=str(folder / part),
-        checkpoint=start and str(start),
-        network_defaults={"pose": True},
+        checkpoint=str(folder / f"{part}_start.pt"),
         networks=[part],
-        epochs=ROUNDS[index].epochs[part],
-        cases_per_step=PARTS[part][1],
-        patch=[56, 48, 40],
-        boxes=4,
-        unnamed_share=0.3 if part == "zoom" else 0.0,
         cache_mb=8000,
         seed=index,
         fold="$None",
-        **ROUNDS[index].settings,
+        **PARTS[part] | ROUNDS[index].parts[part],
     )
     (folder / part / "finished").touch()
-
-
-def join(parts: list[str], start: Path | None, folder: Path) -> None:
-    """Write the round's ``model.pt``."""
-    model = load_network(start or folder / parts[0] / "model.pt", "ebp_organs")
-    for part in parts:
-        trained = load_network(folder / part / "model.pt", "ebp_organs").get_submodule(PARTS[part][0])
-        model.get_submodule(PARTS[part][0]).load_state_dict(trained.state_dict())
-    save_network(model, folder / "model.pt", half=True)
 
 
 def main() -> None:
@@ -96,12 +116,12 @@ def main() -> None:
                 listing.write_text(
                     "\n".join(assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found))
                 )
-            for part in given.only or plan.epochs:
+            for part in given.only or plan.parts:
                 if not (folder / part / "finished").exists():
-                    train_part(part, index, listing.read_text().splitlines(), start, folder)
+                    train_part(part, index, listing.read_text().splitlines(), given.work.resolve())
             if given.only:
                 return
-            join(list(plan.epochs), start, folder)
+            save_network(joined(given.work, range(index + 1)), folder / "model.pt", half=True)
         start = folder / "model.pt"
         if plan.held_out:
             validated = start
