@@ -37,10 +37,12 @@ PARTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Round:
-    """The networks that learn, each with further settings, and the cases that are held out."""
+    """The networks that learn, each with further settings, the cases that are held out, and the starts of the
+    names of scans whose model labels are not used."""
 
     parts: dict[str, dict[str, Any]]
     held_out: tuple[str, ...] = VALIDATION
+    untrusted: tuple[str, ...] = ()
 
 
 ROUNDS = [
@@ -59,7 +61,10 @@ ROUNDS = [
         },
         held_out=(),
     ),
-    Round({"detail": {"epochs": 55}, "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS}}),
+    Round(
+        {"detail": {"epochs": 55}, "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS}},
+        untrusted=("hcc",),
+    ),
 ]
 
 
@@ -74,7 +79,9 @@ def joined(work: Path, rounds: Iterable[int]) -> Any:
     for index in rounds:
         for part in ROUNDS[index].parts:
             name, trained = part.replace("shells", "body"), work / f"round{index}" / part / "model.pt"
-            model.get_submodule(name).load_state_dict(load_network(trained, "ebp_organs").get_submodule(name).state_dict())
+            model.get_submodule(name).load_state_dict(
+                load_network(trained, "ebp_organs").get_submodule(name).state_dict()
+            )
     return model
 
 
@@ -114,7 +121,9 @@ def main() -> None:
                     scans = [str(case["image"]) for case in unlabelled_cases(data)]
                     run_bundle("inference.json", dataset_dir=scans, output_dir=str(found), checkpoint=str(start))
                 listing.write_text(
-                    "\n".join(assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found))
+                    "\n".join(
+                        assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found, plan.untrusted)
+                    )
                 )
             for part in given.only or plan.parts:
                 if not (folder / part / "finished").exists():

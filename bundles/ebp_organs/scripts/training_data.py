@@ -88,7 +88,9 @@ def _model_labelled(case: Entry, found: Path, least_confidence: float, folder: P
     return _entry(case, weight, sure, folder / f"{case['case']}.nii.gz")
 
 
-def assemble(data: Path, btcv: Path, folder: Path, held_out: Sequence[str], found: Path | None) -> list[str]:
+def assemble(
+    data: Path, btcv: Path, folder: Path, held_out: Sequence[str], found: Path | None, untrusted: tuple[str, ...]
+) -> list[str]:
     """Write the roots of one round. ``found`` holds a model's results for the ``unlabelled_cases``, if there is one."""
     btcv_labels, everything = task_labels(btcv), list(ORGANS)
     whole = task_cases(btcv, fold=None)
@@ -113,5 +115,9 @@ def assemble(data: Path, btcv: Path, folder: Path, held_out: Sequence[str], foun
         livers = [_entry(case, 0.25, ["liver"]) for case in task_cases(data / "liver", fold=None)]
         roots.append(write_root(folder / "liver", task_labels(data / "liver"), livers))
     else:
-        others += [_model_labelled(case, found, 0.8, folder) for case in unlabelled_cases(data)]
+        others += [
+            _model_labelled(case, found, 0.8, folder)
+            for case in unlabelled_cases(data)
+            if not case["case"].startswith(untrusted)
+        ]
     return [write_root(folder / "others", ORGANS, others), write_root(folder / "btcv", btcv_labels, rated), *roots]
