@@ -151,14 +151,15 @@ class ZoomObjective(nn.Module):
         return self._look(zoom, case, case.distances.get(organ), place[None], True)[0].told(organ=organ)
 
     def _draw_unnamed(self, zoom: ZoomNet, item: dict[str, Any]) -> _Pair:
-        real, pasted, partial = bool(item[self.key].pivots_world) and chance(0.3), chance(0.42), chance(0.25)
-        item = self._last_unclipped if self._last_unclipped and not real and chance(0.7) else item
+        real, pasted, partial = bool(item[self.key].pivots_world) and chance(0.25), chance(0.36), chance(0.22)
+        item = self._last_unclipped if self._last_unclipped and not real and chance(0.5 if pasted else 0.75) else item
         case: TrainingCase = item[self.key]
         if real:
             organ = list(case.pivots_world)[int(uniform(0, len(case.pivots_world)))]
             depth, inside = case.distances[organ], case.pivots_world[organ]
         else:
-            drawn = ((draw_lump if pasted else draw_region)(item["wide"]) for _ in range(8))
+            organs = list(case.pivots_world.values())
+            drawn = (draw_lump(item["wide"], organs) if pasted else draw_region(item["wide"]) for _ in range(8))
             soft = next((each for each in drawn if each is not None and (each.values > 0.5).any()), None)
             if soft is None:
                 return self._draw_decoy(zoom, case)

@@ -50,6 +50,10 @@ def misplace_a_part(mask: Tensor, image: Tensor) -> Tensor:
 
 def rough_mask(truth: Tensor, image: Tensor) -> Tensor:
     """Return a boolean mask grown or shrunk, moved and bent, and at times with parts missing or added."""
+    if chance(0.2):  # evenly, so that a shrunken mask loses all its thin parts
+        even = blur(truth, uniform(0.7, 2.2)) > (0.9 if chance(0.6) else 0.1)
+        if even.any():
+            return even
     roughness = uniform(0.2, 1.0)
     soft = blur(truth, 0.6 + 1.6 * roughness, 1.6 * roughness * torch.randn(3) * chance(0.6))
     noise = smooth_noise(1, (8, 8, 6), truth.shape, truth.device)[0] * (0.3 * roughness * chance(0.7))

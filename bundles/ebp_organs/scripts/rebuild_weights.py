@@ -62,7 +62,11 @@ ROUNDS = [
         held_out=(),
     ),
     Round(
-        {"detail": {"epochs": 55}, "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS}},
+        {
+            "detail": {"epochs": 55},
+            "zoom": {"epochs": 25, "learning_rate": 0.003, "unnamed_share": 0.65, "unusual_share": 0.1},
+            "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS},
+        },
         untrusted=("hcc",),
     ),
 ]
