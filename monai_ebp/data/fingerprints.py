@@ -99,7 +99,9 @@ def _parts(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
         yield type(value).__qualname__
         own = getattr(value, "__dict__", {})
         if isinstance(value, torch.nn.Module):
-            own = {"weights": value.state_dict(), "settings": getattr(value, "settings", None)}
+            own = {"settings": getattr(value, "settings", None)}
+            for weights in (*value.parameters(), *value.buffers()):
+                yield weights.detach().float().cpu().numpy().ravel("K")
         yield from _parts(
             {key: each for key, each in own.items() if not key.startswith("_") or _is_setting(each)}, within
         )

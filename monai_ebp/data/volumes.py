@@ -26,7 +26,7 @@ _SAMPLED_VOXELS = 100_000
 _MAX_FIELD_MM = (1200, 1200, 2600)  # wider than any bore, and longer than any patient
 
 
-def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
+def read_ct(source: Source, series: str | int | None = None, keep_padding: bool = False) -> MetaTensor:
     """Read a CT as (1, X, Y, Z) Hounsfield units on its own grid, with a voxel-to-RAS-millimetre affine.
 
     Integers come back as int16 and anything else as float32. Padding below -1024 becomes -1024, and a NaN voxel takes
@@ -36,13 +36,14 @@ def read_ct(source: Source, series: str | int | None = None) -> MetaTensor:
         source: a NIfTI, NRRD or MetaImage file, a DICOM series' folder, a multi-frame DICOM file, a zip of one of
             those, a `MetaTensor`, or an `itk`, SimpleITK or nibabel image.
         series: the number, UID or description of the DICOM series to take, if the folder holds several.
+        keep_padding: share an int16 or float32 tensor whatever its padding, which saves going through it.
 
     Raises:
         InputError: the source is unreadable, or is not one 3D CT in Hounsfield units.
     """
     with open_volume(source, series) as stored:
         _check_field(stored.name, stored.shape, stored.voxel_to_world)
-        values = _gather_hu(stored)
+        values = _gather_hu(stored, keep_padding)
     _check_hu(stored.name, torch.from_numpy(values))
     return _as_meta_tensor(values.T, stored)
 
@@ -104,11 +105,19 @@ def _as_meta_tensor(values: np.ndarray, stored: StoredImage) -> MetaTensor:
     return MetaTensor(torch.from_numpy(values)[None], affine=torch.tensor(stored.voxel_to_world), meta=meta)
 
 
-def _gather_hu(stored: StoredImage) -> np.ndarray:
+def _is_clean(values: torch.Tensor, keep_padding: bool) -> bool:
+    in_memory_order = values.permute(sorted(range(3), key=values.stride, reverse=True))
+    if keep_padding:
+        return not values.is_floating_point() or bool(in_memory_order.sum().isfinite())
+    low, high = in_memory_order.aminmax()
+    return bool(low >= LOWEST_HU and high <= _MAX_HU)
+
+
+def _gather_hu(stored: StoredImage, keep_padding: bool) -> np.ndarray:
     """The (Z, Y, X) voxels, cleaned a slice at a time so that only one copy of the scan is ever held."""
     dtype = np.int16 if stored.whole else np.float32
     given = stored.slices
-    if isinstance(given, np.ndarray) and given.dtype == dtype and given.min() >= LOWEST_HU and given.max() <= _MAX_HU:
+    if isinstance(given, np.ndarray) and given.dtype == dtype and _is_clean(torch.from_numpy(given), keep_padding):
         return given
     if (
         math.prod(stored.shape) * np.dtype(dtype).itemsize

@@ -87,6 +87,16 @@ class VoxelGrid:
         x, y, z = (apply_affine(self.world_to_unit, points_world).abs_() <= 1).unbind(-1)
         return x & y & z
 
+    def covers(self, other: VoxelGrid, device: torch.device | str = "cpu") -> Tensor:
+        """Tell which of another grid's voxel centres lie within the outer faces, without making the centres."""
+        indices = torch.meshgrid(*(torch.arange(size, device=device) for size in other.shape), indexing="ij")
+        lines = (indices[0][:, :1, :1], indices[1][:1, :, :1], indices[2][:1, :1])
+        inside = torch.ones(1, 1, 1, dtype=torch.bool, device=device)
+        for *steps, start in (self.world_to_unit @ other.voxel_to_world)[:3].tolist():
+            moving = (step * line for step, line in zip(steps, lines, strict=True) if abs(step) > 1e-9)
+            inside = inside & (sum(moving, torch.tensor(start, device=device)).abs() <= 1)
+        return inside.expand(other.shape)
+
     def exit_mm(self, pivots_world: Tensor, directions: Tensor, margin_mm: float = 0.0) -> Tensor:
         """Return the (N, P, A) distances at which rays from (N, 3) pivots are ``margin_mm`` outside the grid."""
         limit = torch.tensor([1 + 2 * margin_mm / (n * mm) for n, mm in zip(self.shape, self.spacing_mm, strict=True)])

@@ -9,8 +9,12 @@ from nibabel.orientations import io_orientation
 from torch import Tensor
 
 from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.grid import VoxelGrid
 
-__all__ = ["pool", "sample_pooled", "windowed_scan"]
+__all__ = ["Lattice", "pool", "sample_pooled", "windowed_scan"]
+
+Lattice = VoxelGrid | Tensor
+"""A grid, or (X, Y, Z, 3) world points of one that has been bent, which take longer to read."""
 
 _SLAB_VOXELS = 2**21
 
@@ -41,10 +45,12 @@ def pool(field: Field, spacing_mm: float | Sequence[float]) -> Field:
     return Field(_block_mean(field.values, blocks), _pooled_affine(field, blocks))
 
 
-def sample_pooled(field: Field, points_world: Tensor, spacing_mm: float | Sequence[float]) -> Tensor:
-    """Interpolate at a lattice of (X, Y, Z, 3) points that lie ``spacing_mm`` apart, after pooling to match."""
-    corners = points_world[[0, -1]][:, [0, -1]][:, :, [0, -1]].flatten(0, 2)
-    return pool(field[field.grid.window(corners, 20.0)], spacing_mm).sample(points_world)
+def sample_pooled(field: Field, lattice: Lattice, spacing_mm: float | Sequence[float]) -> Tensor:
+    """Interpolate at a lattice whose points lie ``spacing_mm`` apart, after pooling to match."""
+    if isinstance(lattice, VoxelGrid):
+        return pool(field[field.grid.window(lattice.corners_world(), 20.0)], spacing_mm).on(lattice).values
+    corners = lattice[[0, -1]][:, [0, -1]][:, :, [0, -1]].flatten(0, 2)
+    return pool(field[field.grid.window(corners, 20.0)], spacing_mm).sample(lattice)
 
 
 def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequence[float], spacing_mm: float) -> Field:

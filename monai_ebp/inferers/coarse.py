@@ -21,6 +21,8 @@ __all__ = ["CoarseMap"]
 _LEAST_PROBABILITY = 0.25
 _SMALLEST_ML = 0.4
 _LEAST_BOXED = 0.7
+_TABLE_MM = 12.0
+_HOPELESS_LOGIT = -5.0
 
 
 def _extent(mask: Field) -> Tensor:
@@ -30,21 +32,28 @@ def _extent(mask: Field) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class CoarseMap:
-    """The locator's (X, Y, Z, 1 + organs) ``probabilities`` on its ``grid``, which ends where the scan does."""
+    """The locator's (X, Y, Z, 1 + organs) ``probabilities`` on a ``grid`` that ends with the organs or the scan."""
 
     probabilities: Tensor
     grid: VoxelGrid
 
     @classmethod
-    def of(cls, image: Field, locator: Locator) -> CoarseMap:
-        """Run the locator over the part of a windowed scan that is not air."""
-        grid = VoxelGrid.covering(body_grid(image).corners_world(), locator.spacing_mm, locator.multiple)
-        inputs = Locator.view(image, grid.points_world(image.values.device), locator.spacing_mm)
-        logits = locator(inputs[None].contiguous(memory_format=torch.channels_last_3d))[0]
-        # The locator's grid overhangs the scan. Cutting it back lets an organ that the scan cuts off stay open.
+    def of(cls, image: Field, locator: Locator, within_world: Tensor | None = None) -> CoarseMap:
+        """Run a locator on a windowed scan: round (M, 3) points, or else over the whole body."""
+        within_world = body_grid(image, _TABLE_MM).corners_world() if within_world is None else within_world
+        grid = VoxelGrid.covering(within_world, locator.spacing_mm, locator.multiple)
+        inputs = Locator.view(image, grid, locator.spacing_mm)
+        logits = locator(inputs[None].contiguous(memory_format=torch.channels_last_3d))[0].movedim(0, -1)
+        logits[..., 0].add_(1 - inputs[1], alpha=100)
+        # The grid overhangs the scan. Cutting it back lets an organ that the scan cuts off stay open.
         window = grid.window(image.grid.corners_world(), -min(locator.spacing_mm) / 2)
-        logits[0].add_(1 - inputs[1], alpha=100)
-        return cls(logits.movedim(0, -1)[window].softmax(-1), grid[window])
+        logits, grid = logits[window], grid[window]
+        sparse = logits[::2, ::2, ::2]
+        near = bounding_window(sparse[..., 1:].amax(-1) - sparse[..., 0] > _HOPELESS_LOGIT, (2, 2, 2))
+        window = tuple(slice(2 * side.start, 2 * side.stop) for side in near or (slice(0, 1),) * 3)
+        logits = logits[window]
+        odds = (logits - logits[..., :1]).clamp_(-30, 80).exp_()  # torch's softmax is slow over so few classes
+        return cls(odds.div_(odds.sum(-1, keepdim=True)), grid[window])
 
     @cached_property
     def _candidates(self) -> Tensor:

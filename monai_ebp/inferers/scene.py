@@ -34,7 +34,7 @@ _DENSER_THAN_FAT = -0.6
 def _ask(pose: PoseNet, image: Field) -> tuple[Tensor, Tensor, float, Tensor]:
     """Return the logits of the two headings and of being mirrored, and the (3,) stretch to an adult's size."""
     cube = pose.cube(image)
-    inputs = Locator.view(image, cube.points_world(image.values.device), cube.spacing_mm)
+    inputs = Locator.view(image, cube, cube.spacing_mm)
     front, head, mirrored, log_size = (each.cpu() for each in pose(torch.stack([inputs, inputs.flip(1)])))
     return front[0], head[0], float(mirrored[0] - mirrored[1]), log_size.mean(0).exp().double() / cube.spacing_mm[0]
 
@@ -93,7 +93,7 @@ class Scene:
     def of(cls, scan: Field, network: ElasticBoundaryNet, situs_inversus: bool = False) -> Scene:
         """Believe the header, unless the pose network doubts it and the locator then finds more of the organs."""
         believed = cls._under(_MIRROR if situs_inversus else _SAME, scan, network)
-        if network.pose is None or believed.image.values.max() < _DENSER_THAN_FAT:
+        if network.pose is None or believed.image.values[::2, ::2, ::2].amax() < _DENSER_THAN_FAT:
             return believed
         turns, stretch = _guess(network.pose, believed.image)
         size = float(stretch.log().mean().exp())

@@ -58,15 +58,14 @@ class Zoom:
     def look(self, frame: VoxelGrid, prompt: Prompt, mask: Field | None = None) -> Field:
         """Return the logits in one frame, less what lies beyond the scan. ``mask`` is a surface to start from."""
         scene, device = self.scene, self.scene.image.values.device
-        points = frame.points_world(device)
-        seen = self.network.view(scene.image, scene.wide if self.organ == ANY else None, points, frame.spacing_mm)
+        seen = self.network.view(scene.image, scene.wide if self.organ == ANY else None, frame, frame.spacing_mm)
         to_voxels = torch.linalg.inv(frame.voxel_to_world)
         given = ZoomInput(
             seen,
             frame.spacing_mm,
             self.organ,
             None if mask is None else depth_on(mask, frame, device) > 0,
-            None if prompt.box is None else prompt.box.contains(points),
+            None if prompt.box is None else prompt.box.covers(frame, device),
             *(
                 apply_affine(to_voxels, c[frame.contains(c)])
                 for c in (prompt.foreground_world, prompt.background_world)
@@ -104,8 +103,7 @@ class Zoom:
         """Drop what lies outside the prompt's box, and minor pieces that nobody clicked."""
         inside = logits.values > 0
         if prompt.box is not None:
-            points = logits.grid.points_world(inside.device)
-            inside &= prompt.box.widened(min(logits.grid.spacing_mm)).contains(points)
+            inside &= prompt.box.widened(min(logits.grid.spacing_mm)).covers(logits.grid, inside.device)
         pieces = logits.holding(inside)
         kept = pieces_at(pieces, prompt.foreground_world) if len(prompt.foreground_world) else torch.zeros_like(inside)
         if prompt.box is not None or not kept.any():

@@ -10,16 +10,22 @@ from torch import Tensor, nn
 from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
-from monai_ebp.geometry.pooling import sample_pooled
+from monai_ebp.geometry.pooling import Lattice, sample_pooled
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 
 __all__ = ["Locator", "body_grid"]
 
 
-def body_grid(image: Field) -> VoxelGrid:
-    """Return the voxels of a windowed scan round all that is denser than fat."""
+def body_grid(image: Field, thick_mm: float = 0.0) -> VoxelGrid:
+    """Return the voxels of a windowed scan round all that is denser than fat.
+
+    What is not ``thick_mm`` from front to back, such as the table and the skin, does not count.
+    """
     sparse = image[[slice(None, None, max(size // 64, 1)) for size in image.grid.shape]]
-    body = sparse.grid[bounding_window(sparse.values > -0.6, (2, 2, 2)) or (slice(None),) * 3]
+    dense = thick = sparse.values > -0.6
+    for shift in range(1, round(thick_mm / sparse.grid.spacing_mm[1]) + 1):
+        thick = thick & dense.roll(shift // 2 if shift % 2 == 0 else -(shift + 1) // 2, 1)
+    body = sparse.grid[bounding_window(thick, (2, 2, 2)) or (slice(None),) * 3]
     return image.grid[image.grid.window(body.corners_world())]
 
 
@@ -40,10 +46,11 @@ class Locator(nn.Module):
         self.layers = nn.Sequential(convolution(3, 2, widths[0], 4, 2), CompactUNet(3, widths, depths), head)
 
     @staticmethod
-    def view(image: Field, points_world: Tensor, spacing_mm: float | Sequence[float]) -> Tensor:
-        """Return the (2, X, Y, Z) input at a lattice of points: the image, and where it is scanned."""
-        scanned = image.grid.contains(points_world).float()
-        near = sample_pooled(image, points_world, spacing_mm)
+    def view(image: Field, lattice: Lattice, spacing_mm: float | Sequence[float]) -> Tensor:
+        """Return the (2, X, Y, Z) input at a lattice: the image, and where it is scanned."""
+        near = sample_pooled(image, lattice, spacing_mm)
+        is_grid = isinstance(lattice, VoxelGrid)
+        scanned = (image.grid.covers(lattice, near.device) if is_grid else image.grid.contains(lattice)).float()  # type: ignore[arg-type]
         return torch.stack([(near + 1) * scanned, scanned])
 
     def forward(self, x: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
-from monai_ebp.geometry.pooling import sample_pooled
+from monai_ebp.geometry.pooling import Lattice, sample_pooled
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 from monai_ebp.networks.locator import Locator
 
@@ -94,12 +94,12 @@ class ZoomNet(nn.Module):
         return 9 + 0.07 * size_mm
 
     @staticmethod
-    def view(image: Field, wide: Field | None, points_world: Tensor, spacing_mm: Sequence[float]) -> Tensor:
-        """Return the locator's two channels and, if ``wide`` is given, HU / 500, at (X, Y, Z, 3) points."""
-        seen = Locator.view(image, points_world, spacing_mm)
+    def view(image: Field, wide: Field | None, lattice: Lattice, spacing_mm: Sequence[float]) -> Tensor:
+        """Return the locator's two channels and, if ``wide`` is given, HU / 500, at a lattice."""
+        seen = Locator.view(image, lattice, spacing_mm)
         if wide is None:
             return torch.cat([seen, torch.zeros_like(seen[:1])])
-        return torch.cat([seen, ((2.5 * sample_pooled(wide, points_world, spacing_mm) + 0.5) * seen[1])[None]])
+        return torch.cat([seen, ((2.5 * sample_pooled(wide, lattice, spacing_mm) + 0.5) * seen[1])[None]])
 
     def forward(self, inputs: Sequence[ZoomInput]) -> tuple[Tensor, Tensor]:
         """Return each structure's (B, X, Y, Z) logits, and (B, 1 + organs, ...) logits at half that size.

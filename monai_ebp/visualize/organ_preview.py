@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from monai.transforms import Transform
 from PIL import Image, ImageDraw, ImageFont
@@ -20,7 +21,7 @@ __all__ = ["OrganPreview"]
 # For each view: the world axis that it looks along, the ones that run leftwards and upwards, and what is on the left.
 _VIEWS = ((2, 0, 1, "R"), (1, 0, 2, "R"), (0, 1, 2, "A"))
 _LINE, _TILE, _COLUMNS = 16, 88, 4
-_COLOURS = torch.tensor([label_colour(value) for value in range(256)])
+_COLOURS = [part for value in range(256) for part in label_colour(value)]
 _REVIEW = (255, 80, 80)
 
 
@@ -48,17 +49,19 @@ def _best_planes(structures: list[Tensor]) -> Tensor:
 
 
 def _draw_view(scan: Tensor, labels: Field, plane: VoxelGrid, axes: tuple[int, int, int]) -> Image.Image:
-    along, left, up = axes
-    points = plane.points_world().permute(along, up, left, 3)[0].flip(0, 1)
-    voxels = apply_affine(torch.linalg.inv(labels.voxel_to_world), points).round().long()
-    within = voxels.clamp(min=0).minimum(torch.tensor(labels.grid.shape) - 1)
-    scanned, index = (within == voxels).all(-1), within.unbind(-1)
-    grey = ((scan[index].float() + 160) / 400).clamp(0, 1) * 255 * scanned
-    label = labels.values[index].long() * scanned
-    outline = sum(label != label.roll(shift, axis) for shift in (-1, 1) for axis in (0, 1)) > 0
-    opacity = (label > 0) * (0.14 + 0.86 * outline)
-    pixels = torch.lerp(grey[..., None], _COLOURS[label].float(), opacity[..., None])
-    return Image.fromarray(pixels.byte().contiguous().numpy())
+    _, left, up = axes
+    steps = torch.linalg.solve(labels.voxel_to_world, plane.voxel_to_world)[:3].float().numpy()
+    rows, columns = (np.arange(plane.shape[axis], dtype=np.float32)[::-1] for axis in (up, left))
+    voxels = [np.rint((step[up] * rows + step[3])[:, None] + step[left] * columns).astype(np.intp) for step in steps]
+    index = tuple(each.clip(0, size - 1) for each, size in zip(voxels, labels.grid.shape, strict=True))
+    scanned = (index[0] == voxels[0]) & (index[1] == voxels[1]) & (index[2] == voxels[2])
+    grey = ((scan.numpy()[index] + np.float32(160)) * (255 / 400)).clip(0, 255).astype(np.uint8) * scanned
+    label = labels.values.numpy()[index] * scanned
+    outline = np.any([label != np.roll(label, shift, axis) for shift in (-1, 1) for axis in (0, 1)], 0)
+    opacity = (label > 0) * np.where(outline, np.uint8(255), np.uint8(36))
+    colours = Image.fromarray(label.astype(np.uint8))
+    colours.putpalette(_COLOURS)
+    return Image.composite(colours.convert("RGB"), Image.fromarray(grey).convert("RGB"), Image.fromarray(opacity))
 
 
 def _close_up(scan: Tensor, labels: Field, points_world: Tensor) -> Image.Image:
@@ -83,7 +86,7 @@ class OrganPreview(Transform):
         self.size = size
 
     def __call__(self, data: Mapping[Hashable, Any]) -> Image.Image:
-        scan, structures = data["image"].as_tensor()[0].cpu(), data["result"]["structures"]
+        scan, structures = data["image"].as_tensor()[0].detach().cpu(), data["result"]["structures"]
         labels = Field(data["pred"].as_tensor()[0].cpu(), data["pred"].affine)
         found = {name: entry for name, entry in structures.items() if entry["found"]}
         points = _labelled_points(labels, [entry["label"] for entry in found.values()])
