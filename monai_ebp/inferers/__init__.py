@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from monai_ebp.inferers.boundary import *
     from monai_ebp.inferers.box_finder import *
     from monai_ebp.inferers.coarse import *
+    from monai_ebp.inferers.detail import *
     from monai_ebp.inferers.iteration import *
     from monai_ebp.inferers.memory import *
     from monai_ebp.inferers.outline import *

@@ -16,6 +16,7 @@ from monai_ebp.errors import InputError
 from monai_ebp.geometry.distance import distance_field
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.inferers.detail import Find, find_organs
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.inferers.memory import recall_scene
 from monai_ebp.inferers.pivot_grid import PivotGridInferer
@@ -38,7 +39,8 @@ __all__ = ["PROMPTS_KEY", "ElasticBoundaryInferer", "PivotGridInferer", "no_shel
 _COLLAPSED_SHARE = 0.25
 """A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the surface."""
 _SMALLEST_ML = 1.0
-_ROUGH_PROBABILITY = 0.35
+_SAME_FIND, _OTHER_FIND = 0.1, 0.6
+"""Dice errors between two masks in a box: under the first the finer one stands, and over the second the box's."""
 _NO_ORGAN = "the box or click holds no organ that the weights know: name the organ, or use outline for any structure"
 
 
@@ -49,10 +51,11 @@ def shipped_network(device: torch.device) -> Any:
 
 
 def zoom_for(network: ElasticBoundaryNet, scene: Scene, organ: int) -> Zoom:
-    """Return the zoom network for an organ. Weights without one answer prompts by the shipped one, with no name."""
-    if network.zoom is None:
-        return Zoom(shipped_network(scene.image.values.device).zoom, scene)
-    return Zoom(network.zoom, scene, organ)
+    """Return the zoom network for an organ, which it may not know. Weights without one borrow the shipped one."""
+    name = None if organ == ANY else organ_key(list(network.organs)[organ])
+    owner = network if network.zoom is not None else shipped_network(scene.image.values.device)
+    known = (index for index, own in enumerate(owner.organs) if organ_key(own) == name and owner.zoom.knows(index))
+    return Zoom(owner.zoom, scene, next(known, ANY))
 
 
 def no_shells(name: str, value: int, scene: Scene, grid: DirectionGrid, prompt: Prompt) -> OrganShells:
@@ -61,6 +64,29 @@ def no_shells(name: str, value: int, scene: Scene, grid: DirectionGrid, prompt: 
     return OrganShells(
         name, value, shells, torch.zeros(0, 0), scene.image.grid[(slice(1),) * 3], prompt, notes=scene.notes
     )
+
+
+def _prompted(zoom: Zoom, prompt: Prompt, find: Find, coarse: Field) -> Find:
+    """Return what the zoom network makes of a prompt. In a box, the locators' find counts too where the two agree."""
+    own = find.logits or (find.located and find.located.holding(find.located.values.logit(2e-3)))
+    if prompt.box is None or prompt.mask is not None or extent_world(own) is None:
+        own = None
+    if own is not None and zoom.organ == ANY:
+        return find
+    if prompt.mask is not None:
+        logits = zoom.from_mask(prompt)
+    elif prompt.box is not None:
+        logits = zoom.follow(prompt.box.corners_world(), prompt)
+    else:
+        logits = zoom.follow(prompt.foreground_world.double(), prompt, frames=5)
+    chances = logits.values.sigmoid()
+    if own is None:
+        return replace(find, logits=logits, doubts=doubts(chances, chances, coarse.on(logits.grid).values))
+    found = depth_on(own, logits.grid, chances.device)
+    if extent_world(logits) is None or (disagreement := doubts(chances, chances, found.sigmoid())[1]) < _SAME_FIND:
+        return find
+    logits = logits.holding(logits.values.lerp(found, 0.5 if disagreement < _OTHER_FIND else 0.0))
+    return replace(find, logits=logits, doubts=doubts(logits.values.sigmoid(), chances, found.sigmoid()))
 
 
 def _volume_ml(surface: Field) -> float:
@@ -74,7 +100,7 @@ def _other_side(name: str, names: Sequence[str]) -> str:
 
 
 class ElasticBoundaryInferer(ShellInferer):
-    """The locator finds each organ, the zoom network outlines it, and a few dozen shells settle on its boundary.
+    """The locator finds each organ, the detail network outlines it, and a few dozen shells settle on its boundary.
 
     Args:
         pivots: the most shells for an organ of 200 ml. The number follows the organ's diameter.
@@ -98,14 +124,21 @@ class ElasticBoundaryInferer(ShellInferer):
         settings = (self.pivots, self.iteration, self.situs_inversus)
         reuse = any(prompt.kind for prompt in prompts)
         scene = recall_scene(scan, network, settings, reuse, lambda: Scene.of(scan, network, self.situs_inversus))
+        if not reuse:  # neighbouring organs share a pass
+            asked = [self._names(network).index(prompt.organ) for prompt in prompts if prompt.organ is not None]
+            scene.answers.update({("find", organ): find for organ, find in find_organs(network, scene, asked).items()})
         if scene.as_stated:
             return [organ for prompt in prompts for organ in self._answer(network, scene, prompt)]
         organs = [organ for prompt in prompts for organ in self._answer(network, scene, prompt.moved(scene.to_upright))]
         return [organ.moved(torch.linalg.inv(scene.to_upright)) for organ in organs]
 
-    def _answer(self, network: ElasticBoundaryNet, scene: Scene, prompt: Prompt) -> list[OrganShells]:
+    def _names(self, network: ElasticBoundaryNet) -> list[str]:
+        """Return what each of the network's organs is called in this patient."""
         names = list(network.organs)
-        as_learnt = [_other_side(name, names) if self.situs_inversus else name for name in names]
+        return [_other_side(name, names) if self.situs_inversus else name for name in names]
+
+    def _answer(self, network: ElasticBoundaryNet, scene: Scene, prompt: Prompt) -> list[OrganShells]:
+        as_learnt = self._names(network)
         if prompt.organ is not None:
             organ: int | None = as_learnt.index(prompt.organ)
         elif len(prompt.foreground_world):
@@ -133,11 +166,13 @@ class ElasticBoundaryInferer(ShellInferer):
         """Return one organ, from the prompt's mask, box or clicks if it has any, and else from the locator's find."""
         name, calibration = list(network.organs)[organ], Calibration.of(network.settings["calibration"])
         result = no_shells(name, network.organs[name], scene, network.grid, prompt)
-        located = scene.coarse.find(organ, prompt.box, single=name in calibration.organs)
-        if located is not None:
-            result = replace(result, coarse=logit_depth(located.holding(located.values.logit(1e-4))))
-        logits = self._zoom(network, scene, organ, prompt, located, calibration.locator_share(name))
-        start = result.coarse if logits is None else logit_depth(logits[0])
+        find = scene.answers.pop(("find", organ), None) or find_organs(network, scene, [organ], prompt.box)[organ]
+        if find.located is not None:
+            result = replace(result, coarse=logit_depth(find.located.holding(find.located.values.logit(1e-4))))
+        if prompt.kind:
+            find = _prompted(zoom_for(network, scene, organ), prompt, find, scene.coarse.probability(organ))
+        logits = find.logits
+        start = result.coarse if logits is None else logit_depth(logits)
         extent = extent_world(start)
         if start is None or extent is None or (_volume_ml(start) < _SMALLEST_ML and not prompt.kind):
             return result
@@ -152,7 +187,7 @@ class ElasticBoundaryInferer(ShellInferer):
         if logits is not None:
             zoomed = Field(depth_on(start, region, start.values.device), region.voxel_to_world)
             result = replace(
-                result, zoomed=zoomed, shell_share=share, doubts=logits[1], confidence=calibration.confidence(logits[1])
+                result, zoomed=zoomed, shell_share=share, doubts=find.doubts, confidence=calibration.confidence(find.doubts)
             )
         places = dict(zip(network.organs, scene.coarse.centres_world, strict=True))
         review = scene.doubt + calibration.misplacement(name, extent, places, scene.image.grid)
@@ -163,34 +198,6 @@ class ElasticBoundaryInferer(ShellInferer):
             usual_ml=None if scene.notes else calibration.usual_ml(name),
             review=review,
         )
-
-    def _zoom(
-        self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt, located: Field | None, share: float
-    ) -> tuple[Field, tuple[float, ...]] | None:
-        """Return the organ's logits and the `doubts` about them, or None if the zoom network has no part to play."""
-        zoom, extent = zoom_for(network, scene, organ), extent_world(located, 0.25)
-        if extent is not None and network.zoom is None and prompt.mask is None:
-            return None
-        rough = located and located.holding(located.values - _ROUGH_PROBABILITY)
-        if prompt.mask is not None:
-            logits = zoom.from_mask(prompt)
-        elif prompt.box is not None:
-            logits = zoom.follow(prompt.box.corners_world(), prompt)
-            if extent is not None and not (logits.values > 0).any():
-                logits = zoom.follow(extent, Prompt(), rough)
-        elif len(prompt.foreground_world):
-            logits = zoom.follow(prompt.foreground_world.double(), prompt, frames=5)
-        elif extent is not None:
-            logits = zoom.follow(extent, prompt, rough, frames=2)
-        else:
-            return None
-        seen = logits.values.new_zeros(logits.grid.shape)
-        if located is not None:
-            seen = scene.coarse.probability(organ).on(logits.grid).values
-        measures = doubts(logits.values.sigmoid(), seen)
-        if located is not None and zoom.organ != ANY and not prompt.kind:
-            logits = logits.holding(logits.values.lerp(seen.logit(2e-3), share))
-        return logits, measures
 
     def refine(
         self, model: StepModel, image: Field, start: Field, grid: DirectionGrid, organ: int, bounds: VoxelGrid

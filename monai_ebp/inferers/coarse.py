@@ -18,7 +18,8 @@ from monai_ebp.surface.pieces import main_pieces
 
 __all__ = ["CoarseMap"]
 
-_LEAST_PROBABILITY = 0.25
+LEAST_PROBABILITY = 0.25
+FAINT_PROBABILITY = 0.03
 _SMALLEST_ML = 0.4
 _LEAST_BOXED = 0.7
 _TABLE_MM = 12.0
@@ -58,7 +59,7 @@ class CoarseMap:
     @cached_property
     def _candidates(self) -> Tensor:
         """The (M, 3) voxels that may belong to some organ."""
-        return (self.probabilities[..., 0] < 1 - _LEAST_PROBABILITY).nonzero()
+        return (self.probabilities[..., 0] < 1 - FAINT_PROBABILITY).nonzero()
 
     @cached_property
     def _candidate_probabilities(self) -> Tensor:
@@ -68,18 +69,21 @@ class CoarseMap:
     def evidence(self) -> float:
         """About the number of organs that the locator is sure of."""
         seen = self._candidate_probabilities
+        seen = seen[seen.sum(1) > LEAST_PROBABILITY]
         return float((seen.pow(3).sum(0) / (seen.sum(0) + 2 / self.grid.voxel_ml)).sum())
 
-    def probability(self, organ: int) -> Field:
-        """Return one organ's probabilities."""
-        return Field(self.probabilities[..., organ + 1], self.grid.voxel_to_world)
+    def probability(self, organ: int, grid: VoxelGrid | None = None) -> Field:
+        """Return one organ's probabilities, on the map's own grid or on another."""
+        own = Field(self.probabilities[..., organ + 1], self.grid.voxel_to_world)
+        return own if grid is None else own.on(grid)
 
-    def find(self, organ: int, box: VoxelGrid | None = None, single: bool = False) -> Field | None:
+    def find(self, organ: int, box: VoxelGrid | None = None, single: bool = False, faint: bool = False) -> Field | None:
         """Return an organ's probabilities near its main pieces within ``box``, or None if it has none.
 
         Pieces that lie close together count as one, and ``single`` keeps only the largest such group.
+        With ``faint``, a mere hint of the organ counts.
         """
-        voxels = self._candidates[self._candidate_probabilities[:, organ] > _LEAST_PROBABILITY]
+        voxels = self._candidates[self._candidate_probabilities[:, organ] > (FAINT_PROBABILITY if faint else LEAST_PROBABILITY)]
         if box is not None:
             voxels = voxels[box.contains(apply_affine(self.grid.voxel_to_world, voxels.float()))]
         if len(voxels) * self.grid.voxel_ml < _SMALLEST_ML:
@@ -120,7 +124,7 @@ class CoarseMap:
         for organ in range(len(overlaps)):
             if (found := self.find(organ, single=True)) is None:
                 continue
-            own = found.holding(found.values > _LEAST_PROBABILITY)
+            own = found.holding(found.values > LEAST_PROBABILITY)
             points = apply_affine(own.voxel_to_world, own.values.nonzero().float()).cpu()
             if prompt.mask is not None:
                 points = points[prompt.mask.grid.contains(points)]

@@ -77,6 +77,6 @@ class OutlineInferer(ElasticBoundaryInferer):
             if start.grid.voxel_ml < region.voxel_ml
             else Field(depth_on(start, region, start.values.device), region.voxel_to_world)
         )
-        measures = doubts(logits.values.sigmoid(), logits.values.sigmoid())
+        measures = doubts(*[logits.values.sigmoid()] * 3)
         confidence = Calibration.of(network.settings["calibration"]).confidence(measures)
         return replace(result, region=region, start=start, zoomed=zoomed, shell_share=0.0, confidence=confidence)

@@ -94,10 +94,10 @@ def _direction_channels(shells: Shells) -> Tensor:
 
 
 class ElasticBoundaryNet(BoundaryNet):
-    """The default model: a locator, a zoom network, and one small shell network that also predicts its own error.
+    """The default model: a locator, and one small shell network that also predicts its own error.
 
-    Empty ``zoom_widths`` leave out the zoom network. ``detail_mm`` adds a second locator with these finer voxels, and
-    ``pose`` the network that checks a scan's header.
+    Three more networks are optional. ``detail_mm`` adds a second locator with these finer voxels, ``zoom_widths`` the
+    network that answers prompts in place of the shipped one, and ``pose`` the one that checks a scan's header.
     ``calibration`` holds the arguments of :class:`~monai_ebp.surface.calibration.Calibration`.
     """
 
@@ -118,7 +118,7 @@ class ElasticBoundaryNet(BoundaryNet):
         locator_depths: Sequence[int] = (3, 4, 3),
         detail_mm: Sequence[float] = (),
         zoom_shape: Sequence[int] = (48, 48, 32),
-        zoom_widths: Sequence[int] = (32, 64, 128),
+        zoom_widths: Sequence[int] = (),
         zoom_depths: Sequence[int] = (3, 4, 3),
         pose: bool = False,
         calibration: dict[str, Any] | None = None,

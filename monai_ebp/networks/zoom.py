@@ -67,7 +67,7 @@ class ZoomInput:
 
 
 class ZoomNet(nn.Module):
-    """A small U-Net on a box that is stretched to ``shape``, for small organs, clicks and unknown structures alike."""
+    """A small U-Net on a box that is stretched to ``shape``, which answers boxes, clicks and rough masks."""
 
     def __init__(self, organs: int, shape: Sequence[int], widths: Sequence[int], depths: Sequence[int]) -> None:
         super().__init__()
@@ -78,6 +78,11 @@ class ZoomNet(nn.Module):
         self.head = nn.ConvTranspose3d(widths[0], 1 + organs, 2, 2, bias=False)
         self.neighbours = nn.Conv3d(widths[0], 1 + organs, 1)
         nn.init.normal_(self.head.weight, std=0.01)
+        nn.init.zeros_(self.code.weight[:, -organs:])
+
+    def knows(self, organ: int) -> bool:
+        """Whether the network has ever been trained with this organ's code."""
+        return bool(self.code.weight[:, organ - self.organs].any())
 
     def frame(self, points_world: Tensor, margins_mm: Tensor | None = None) -> VoxelGrid:
         """Return the network's grid round (M, 3) points, with (2, 3) margins below and above them."""

@@ -14,7 +14,7 @@ from monai_ebp.geometry.grid import VoxelGrid
 __all__ = ["Calibration", "doubts"]
 
 _DEFAULT_SHELL_SHARE = 0.8
-_DEFAULT_LOCATOR_SHARE = 0.3
+_DEFAULT_LOCATOR_SHARE = 0.4
 _MISPLACED_MM = 45.0
 
 
@@ -22,13 +22,12 @@ def _soft_error(first: Tensor, second: Tensor) -> float:
     return 1 - float(2 * (first * second).sum() / (first.sum() + second.sum()).clamp(min=1e-6))
 
 
-def doubts(zoomed: Tensor, located: Tensor) -> tuple[float, float]:
-    """Return two Dice errors that need no label, from two networks' probabilities on one grid.
+def doubts(result: Tensor, first: Tensor, second: Tensor) -> tuple[float, float]:
+    """Return two Dice errors that need no label, from probabilities on one grid.
 
-    The first is what the zoom network expects of its own mask, and the second is between the two networks' masks.
+    One is what the ``result`` expects of its own mask. The other is between the masks of two networks.
     """
-    mask = (zoomed > 0.5).float()
-    return _soft_error(mask, zoomed), _soft_error(mask, (located > 0.5).float())
+    return _soft_error((result > 0.5).float(), result), _soft_error((first > 0.5).float(), (second > 0.5).float())
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Calibration:
     Args:
         error_weights: the expected Dice error is the first of these, plus the others times the two `doubts`.
         organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs'),
-            ``locator_share`` (the weight of the locator's logits beside the zoom network's)
+            ``locator_share`` (the weight of the locator's logits beside the detail network's)
             and ``shell_share`` (how far shells move its surface; at 0 they are not run).
     """
 

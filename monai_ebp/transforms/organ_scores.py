@@ -19,7 +19,7 @@ from monai_ebp.surface.voxels import paint_surfaces
 
 __all__ = ["ScoreOrgansd"]
 
-STAGES = {"coarse_": ("locator", "coarse"), "zoom_": ("zoom", "zoomed")}
+STAGES = {"coarse_": ("locator", "coarse"), "zoom_": ("detail", "zoomed")}
 """For the columns of each earlier stage: the network's part that makes it, and its field in `OrganShells`."""
 
 _NOT_FOR_STAGES = ("volume_ratio", "empty_label", "empty_prediction")

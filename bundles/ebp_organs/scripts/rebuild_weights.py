@@ -23,7 +23,7 @@ from monai_ebp.networks.checkpoints import load_network, save_network
 
 BUNDLE = Path(__file__).resolve().parents[1]
 VALIDATION = ("btcv_0021", "btcv_0034")
-NETWORK = {"pose": True, "detail_mm": [1.8, 1.8, 3.0]}
+NETWORK = {"pose": True, "zoom_widths": [32, 64, 128], "detail_mm": [1.8, 1.8, 3.0]}
 LARGE_ORGANS = {"spleen": 6, "right kidney": 4, "left kidney": 4, "liver": 10, "stomach": 2, "aorta": 2}
 PARTS: dict[str, dict[str, Any]] = {
     "locator": {"cases_per_step": 2, "patch": [56, 48, 40]},
