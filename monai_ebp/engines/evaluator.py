@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import zip_longest
 from typing import Any
 
@@ -38,7 +39,7 @@ class CaseEvents(EventEnum):
 
 
 class CaseEvaluator(Evaluator):
-    """Loads, infers and post-processes each case of a data set, keeping one in memory at a time.
+    """Loads, infers and post-processes each case of a data set, keeping one or two in memory at a time.
 
     Under `torchrun` each case goes to exactly one rank. Handlers that attach to ``IterationEvents.MODEL_COMPLETED``
     find the finished case in ``engine.state.output``. A case that fails, or runs out of memory, does not stop the
@@ -52,6 +53,7 @@ class CaseEvaluator(Evaluator):
         postprocessing: a dictionary transform for the item.
         val_handlers: such as `CaseWriter` and `ScoreWriter`.
         forward_handlers: change the inferer's result at ``IterationEvents.FORWARD_COMPLETED``, before post-processing.
+        read_ahead: load the next case in a thread, while this one is worked on.
 
     Attributes:
         failures: one line for each case of this rank that failed in the last run.
@@ -68,6 +70,7 @@ class CaseEvaluator(Evaluator):
         postprocessing: Callable[[Case], Case] | None = None,
         val_handlers: Sequence[Any] | None = None,
         forward_handlers: Sequence[Any] = (),
+        read_ahead: bool = False,
     ) -> None:
         indices = range(len(dataset))
         # Every rank takes the same number of turns, so all reach the gathering at the end; None is an idle turn.
@@ -79,7 +82,8 @@ class CaseEvaluator(Evaluator):
         self.handlers = list(val_handlers or ())
         self.failures: list[str] = []
         self.last_failure = ""
-        self.for_caller = False
+        self.for_caller, self.read_ahead = False, read_ahead
+        self._ahead: dict[int, Future[Case]] = {}
         self._first_error: Exception | None = None
         super().__init__(device, turns, decollate=False, event_names=[CaseEvents])
         self.logger.disabled = True  # Ignite would print every error a second time
@@ -126,8 +130,10 @@ class CaseEvaluator(Evaluator):
         hidden = rank() > 0 or len(self.dataset) == 1
         with tqdm(total=self.state.epoch_length, unit="case", leave=False, disable=hidden or None) as self._bar:
             try:
-                super().run(global_epoch)
+                with ThreadPoolExecutor(1) as self._reader:
+                    super().run(global_epoch)
             finally:
+                self._ahead.clear()
                 self.fire_event(CaseEvents.RUN_ENDED)
 
     def _iteration(self, engine: Any, index: Any) -> Case:
@@ -145,15 +151,18 @@ class CaseEvaluator(Evaluator):
         return output
 
     def _run_case(self, index: int) -> None:
-        self.state.batch = self.dataset.data[index]
+        self.state.batch, ahead = self.dataset.data[index], self._ahead.pop(index, None)
         self.fire_event(CaseEvents.CASE_STARTED)
         if not self.state.output:
-            self.state.batch = self.dataset[index]
+            self.state.batch = self.dataset[index] if ahead is None else ahead.result()
             self.fire_event(CaseEvents.CASE_LOADED)
         if self.state.output:
             self.fire_event(CaseEvents.CASE_SKIPPED)
         else:
+            if self.read_ahead and (following := index + world_size()) < len(self.dataset):
+                self._ahead[following] = self._reader.submit(self.dataset.__getitem__, following)
             self.state.output = self.process(self.state.batch)
+            wait(self._ahead.values())  # readers and writers both silence warnings, which only one thread may do
             self.fire_event(IterationEvents.MODEL_COMPLETED)
 
     def _note_failure(self, case: str, error: Exception) -> None:

@@ -166,7 +166,8 @@ class ElasticBoundaryInferer(ShellInferer):
         """Return one organ, from the prompt's mask, box or clicks if it has any, and else from the locator's find."""
         name, calibration = list(network.organs)[organ], Calibration.of(network.settings["calibration"])
         result = no_shells(name, network.organs[name], scene, network.grid, prompt)
-        find = scene.answers.pop(("find", organ), None) or find_organs(network, scene, [organ], prompt.box)[organ]
+        find = None if prompt.box else scene.answers.get(("find", organ))
+        find = find or find_organs(network, scene, [organ], prompt.box)[organ]
         if find.located is not None:
             result = replace(result, coarse=logit_depth(find.located.holding(find.located.values.logit(1e-4))))
         if prompt.kind:
@@ -187,7 +188,11 @@ class ElasticBoundaryInferer(ShellInferer):
         if logits is not None:
             zoomed = Field(depth_on(start, region, start.values.device), region.voxel_to_world)
             result = replace(
-                result, zoomed=zoomed, shell_share=share, doubts=find.doubts, confidence=calibration.confidence(find.doubts)
+                result,
+                zoomed=zoomed,
+                shell_share=share,
+                doubts=find.doubts,
+                confidence=calibration.confidence(find.doubts),
             )
         places = dict(zip(network.organs, scene.coarse.centres_world, strict=True))
         review = scene.doubt + calibration.misplacement(name, extent, places, scene.image.grid)

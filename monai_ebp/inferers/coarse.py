@@ -83,7 +83,9 @@ class CoarseMap:
         Pieces that lie close together count as one, and ``single`` keeps only the largest such group.
         With ``faint``, a mere hint of the organ counts.
         """
-        voxels = self._candidates[self._candidate_probabilities[:, organ] > (FAINT_PROBABILITY if faint else LEAST_PROBABILITY)]
+        voxels = self._candidates[
+            self._candidate_probabilities[:, organ] > (FAINT_PROBABILITY if faint else LEAST_PROBABILITY)
+        ]
         if box is not None:
             voxels = voxels[box.contains(apply_affine(self.grid.voxel_to_world, voxels.float()))]
         if len(voxels) * self.grid.voxel_ml < _SMALLEST_ML:

@@ -1,7 +1,8 @@
 """Time clicks through a real MONAI Label server, from the client's request to the mask on its disk.
 
 Run it in the MONAI Label environment: python tests/benchmarks/label_click.py SCAN MASK
-The mask, with 1 for the spleen and LIVER for the liver, only says where to click.
+The mask, with 1 for the spleen and LIVER for the liver, only says where to click. The first click picks the organ, and
+each further one takes a part from it.
 """
 
 import argparse
@@ -31,7 +32,6 @@ def main():
     parser.add_argument("scan", type=Path)
     parser.add_argument("mask", type=Path)
     parser.add_argument("--liver", type=int, default=5, help="the liver's value in the mask; default: 5")
-    parser.add_argument("--repeats", type=int, default=9)
     arguments = parser.parse_args()
     labels = read_label(arguments.mask, like=read_ct(arguments.scan))[0].numpy()
     print(f"{arguments.scan.name}: {' x '.join(map(str, labels.shape))}")
@@ -43,18 +43,21 @@ def main():
         with serving(["monai_ebp.label", folder / "studies"], folder) as (client, _):
             (scan,) = client.datastore()["objects"]
 
-            def seconds(organ, click):
+            def seconds(organ, clicks):
                 start = time.perf_counter()
-                request = {"label": organ, "foreground": [click], "result_extension": ".nrrd", "result_dtype": "uint8"}
+                request = {"label": organ, "foreground": clicks[:1], "background": clicks[1:]}
+                request |= {"result_extension": ".nrrd", "result_dtype": "uint8"}
                 _, report = client.infer("ebp_interactive", scan, request)
                 if not report["structures"][organ]["found"]:
-                    raise RuntimeError(f"The click at {click} found no {organ}.")
+                    raise RuntimeError(f"The clicks at {clicks} found no {organ}.")
                 return time.perf_counter() - start
 
-            print(f"first click, with loading: {seconds('spleen', *clicks_inside(labels == 1, 1)):.2f} s")
             for organ, value in {"spleen": 1, "liver": arguments.liver}.items():
-                times = [seconds(organ, click) for click in clicks_inside(labels == value, arguments.repeats)]
-                print(f"further clicks, {organ}: median {statistics.median(times):.2f} s, slowest {max(times):.2f} s")
+                clicks = clicks_inside(labels == value, 6)
+                first, *times = (seconds(organ, clicks[:count]) for count in range(1, 7))
+                print(
+                    f"{organ}: first {first:.2f} s; then {statistics.median(times):.2f} s, at most {max(times):.2f} s"
+                )
 
 
 if __name__ == "__main__":

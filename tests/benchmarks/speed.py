@@ -1,10 +1,10 @@
-"""Time monai_ebp beside each peer in one run, and check how it scales to a scan of ten times the size.
+"""Time monai_ebp beside each peer in one run, through the functions and the command that users call.
 
-    python tests/benchmarks/speed.py SCAN MASK --abdomen DATASET --chest DATASET [--rows file click] [--device cuda]
+    python tests/benchmarks/speed.py SCAN MASK [--also OTHER ...] [--rows file drr] [--device cuda]
 
-SCAN is a 512 x 512 x 133 CT with the spleen in its lower half, and MASK holds that spleen as 1. The smaller scan is
-its lower half, and longer ones go on with mirror images of its upper half. Each file-to-file figure comes from a
-process of its own, whose peak memory is read from Linux's /proc.
+SCAN is a 512 x 512 x 133 CT with the spleen in its lower half, and MASK holds that spleen as 1. The row "file" also
+takes its lower half, the same scan as a DICOM series, and each of --also. Each of its figures comes from a process of
+its own, whose peak memory is read from Linux's /proc.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import redirect_stdout
 from functools import cache, partial
 from pathlib import Path
 
@@ -24,32 +23,24 @@ import torch
 from timing import median_seconds
 
 HERE = Path(__file__).parent
-ROWS = ("file", "process", "click", "distance", "step", "drr", "xray", "scaling")
-SIZES = {"smaller": 66, "usual": 133, "larger": 266}
+ROWS = ("file", "process", "batch", "click", "distance", "drr", "xray", "scaling")
+COMMAND = ("-c", "import sys; from monai_ebp.cli import main; sys.exit(main())")
 
 
-def file_to_file(side, scan, warm_up, folder, device, checkpoint):
-    """Runs in its own process, which imports only what its side needs. `side` is "zoo", "spleen" or "all"."""
-    if side == "zoo":
-        from zoo_pipeline import ZooPipeline
+def file_to_file(side, scan, warm_up, folder, device):
+    """Runs in its own process, which imports only what its side needs: "spleen", "all" or a peer's name."""
+    if side.startswith("zoo"):
+        import zoo_pipeline
 
-        job = ZooPipeline(folder, device)
+        job = getattr(zoo_pipeline, side)(folder, device)
     else:
-        from monai_ebp.api import segment
+        from monai_ebp import segment
 
-        organs = None if side == "all" else [side]
-        job = partial(
-            segment, organs=organs, output_dir=folder, overwrite=True, device=device, checkpoint=checkpoint or None
-        )
+        job = partial(segment, organs=None if side == "all" else side, output_dir=folder, overwrite=True, device=device)
     job(warm_up)
-    figures = {"seconds": median_seconds(partial(job, scan), 3.0)}
-    figures["peak_gb"] = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
-    if side == "zoo":
-        figures["network_seconds"] = job.network_seconds
-    else:
-        report = json.loads(next(Path(folder).glob(f"{Path(scan).name.split('.')[0]}_report.json")).read_text())
-        figures["spleen_ml"] = report["structures"]["spleen"]["volume_ml"]
-    print(json.dumps(figures))
+    seconds = median_seconds(partial(job, scan), 4.0)
+    peak_gb = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+    print(json.dumps([seconds, peak_gb]))
 
 
 def python(*arguments):
@@ -60,179 +51,138 @@ def python(*arguments):
     return done.stdout
 
 
-def row(job, size, ours, peer, target, note=""):
-    print(f"| {job} | {size} | {ours:.3f} | {peer:.3f} | {peer / ours:.1f} | {target} | {note} |", flush=True)
+def row(job, scan, ours, peer, note=""):
+    print(f"| {job} | {scan} | {ours:.3f} | {peer:.3f} | {peer / ours:.2f} | {note} |", flush=True)
+
+
+def write_series(ct, folder):
+    """Store an axial scan as uncompressed DICOM, a file for each slice."""
+    import SimpleITK
+    from monai.transforms import Orientation
+
+    ct, writer = Orientation("LPS", labels=None)(ct), SimpleITK.ImageFileWriter()
+    writer.KeepOriginalImageUIDOn()
+    folder.mkdir()
+    for index, plane in enumerate(ct.as_tensor()[0].numpy().T):
+        image = SimpleITK.GetImageFromArray(plane)
+        image.SetSpacing(ct.pixdim[:2].tolist())
+        tags = {"0008|0060": "CT", "0020|000d": "2.25.1", "0020|000e": "2.25.2", "0008|0018": f"2.25.3{index}"}
+        tags |= {"0020|0032": f"0\\0\\{index * float(ct.pixdim[2]):.4f}", "0020|0037": "1\\0\\0\\0\\1\\0"}
+        for tag, value in tags.items():
+            image.SetMetaData(tag, value)
+        writer.SetFileName(str(folder / f"{index}.dcm"))
+        writer.Execute(image)
+    return folder
 
 
 class Bench:
     def __init__(self, given, folder):
-        from monai_ebp.data.volumes import read_ct, read_label
+        from monai_ebp.data.volumes import read_ct
 
-        self.given, self.folder, self.device = given, folder, given.device
-        self.ct = read_ct(given.scan)
-        self.mask = read_label(given.mask, like=self.ct)
-        self.sizes = {name: SIZES[name] for name in given.sizes}
-        self.scan_file, self.measured = cache(self._scan_file), cache(self._measured)
+        self.given, self.folder, self.device, self.ct = given, folder, given.device, read_ct(given.scan)
+        self.resized, self.measured = cache(self._resized), cache(self._measured)
 
-    @staticmethod
-    def resized(volume, slices, thin=False):
-        """The volume with this many slices: cut short, continued, or, with `thin`, its own slices divided."""
+    def _resized(self, slices, thin=False):
+        """The scan with this many slices: cut short, continued by mirror images, or with its own slices divided."""
         from monai.data import MetaTensor
 
-        count, affine = volume.shape[-1], volume.affine.clone()
+        from monai_ebp.data.writing import write_files
+
+        count, affine = self.ct.shape[-1], self.ct.affine.clone()
         upper = np.arange(count // 2, count)
         order = np.r_[np.arange(count), np.tile(np.r_[upper[::-1], upper], slices // count + 1)][:slices]
         if thin:
             order = np.arange(slices) * count // slices
             affine[:3, 2] *= count / slices
-        return MetaTensor(volume.as_tensor()[0].permute(2, 1, 0)[order].permute(2, 1, 0)[None], affine=affine)
-
-    def _scan_file(self, slices, thin=False):
-        from monai_ebp.data.writing import write_files
-
-        if slices == self.ct.shape[-1]:
-            return self.given.scan
         path = self.folder / f"{'thin' if thin else 'scan'}{slices}.nii.gz"
-        write_files({path: self.resized(self.ct, slices, thin)})
+        write_files({path: MetaTensor(self.ct.as_tensor()[0].permute(2, 1, 0)[order].permute(2, 1, 0)[None], affine)})
         return path
 
-    def _measured(self, side, slices, thin=False):
-        scan, output_dir = self.scan_file(slices, thin), tempfile.mkdtemp(dir=self.folder)
-        arguments = (side, scan, self.scan_file(20), output_dir, self.device, self.given.checkpoint or "")
+    def _measured(self, side, scan):
+        arguments = (side, scan, self.resized(20), tempfile.mkdtemp(dir=self.folder), self.device)
         return json.loads(python(__file__, "--worker", *arguments).splitlines()[-1])
 
+    def _command_seconds(self, scans, organs, budget_s):
+        options = ["-o", self.folder / "out", "--overwrite", "--device", self.device, *organs]
+        return median_seconds(partial(python, *COMMAND, "segment", scans, *options), budget_s)
+
     def file(self):
-        for size, slices in self.sizes.items():
-            zoo = self.measured("zoo", slices)
-            for side, job, target in (("spleen", "Spleen", "12, a third of the memory"), ("all", "All organs", 6)):
-                ours = self.measured(side, slices)
-                note = f"peak {ours['peak_gb']:.2f} GB against {zoo['peak_gb']:.2f}; spleen {ours['spleen_ml']:.0f} ml"
-                row(f"{job}, file to file / zoo spleen pipeline", size, ours["seconds"], zoo["seconds"], target, note)
+        scans = {"usual": self.given.scan, "its lower half": self.resized(self.ct.shape[-1] // 2)}
+        scans["as DICOM"] = write_series(self.ct, self.folder / "series")
+        for name, scan in (scans | {path.name: path for path in self.given.also}).items():
+            for side, peer in (("spleen", "zoo_spleen"), ("all", "zoo_whole_body")):
+                ours, theirs = self.measured(side, scan), self.measured(peer, scan)
+                row(f"segment, {side} / {peer}", name, ours[0], theirs[0], f"{ours[1]:.2f} GB against {theirs[1]:.2f}")
 
     def process(self):
-        from monai_ebp.paths import BUNDLES
+        peer = median_seconds(partial(python, "-c", "import monai"), 12) + self.measured("all", self.given.scan)[0]
+        ours = self._command_seconds(self.given.scan, [], 15)
+        row("The command / import monai and a warm call", "usual", ours, peer, f"{ours - peer:+.2f} s")
 
-        root, out = BUNDLES / "ebp_organs", self.folder / "process"
-        ours = ["-m", "monai.bundle", "run", "--config_file", root / "configs/inference.json", "--bundle_root", root]
-        ours += ["--dataset_dir", self.given.scan, "--output_dir", out, "--device", self.device, "--overwrite", "True"]
-        ours += ["--checkpoint", self.given.checkpoint] if self.given.checkpoint else []
-        peer = median_seconds(partial(python, HERE / "zoo_pipeline.py", self.given.scan, out, self.device))
-        row("Whole process, all organs / zoo, spleen", "usual", median_seconds(partial(python, *ours), 12), peer, 3)
+    def batch(self):
+        (scans := self.folder / "batch").mkdir()
+        for index in range(50):
+            (scans / f"{index}.nii.gz").write_bytes(self.given.scan.read_bytes())
+        ours = self._command_seconds(scans, ["--organs", "spleen"], 1e-9)
+        row(
+            "The command on 50 spleens / 50 warm calls", "usual", ours, 50 * self.measured("spleen", self.given.scan)[0]
+        )
 
     def click(self):
-        from monai_ebp.api import segment
+        from monai_ebp import segment
 
-        options = {"device": self.device, "checkpoint": self.given.checkpoint}
-        for size, slices in self.sizes.items():
-            scan, peer = self.scan_file(slices), self.measured("zoo", slices)["network_seconds"]
-            for organ in ("spleen", "liver"):
-                inside = segment(scan, organ, **options).as_tensor()[0].nonzero()
-                clicks, times = inside[torch.linspace(0.1, 0.9, 6).mul(len(inside)).long()].tolist(), []
-                for count in range(1, 7):
-                    started = time.perf_counter()
-                    segment(scan, organ, background=clicks[:count], **options)
-                    times.append(time.perf_counter() - started)
-                note = f"the slowest of five took {max(times[1:]):.3f} s, and the first {times[0]:.3f} s"
-                row(f"A further click, {organ} / zoo network alone", size, np.median(times[1:]), peer, 25, note)
+        for organ in ("spleen", "liver", "pancreas"):
+            inside = segment(self.given.scan, organ, device=self.device).as_tensor()[0].nonzero()
+            clicks, times = inside[torch.linspace(0.1, 0.9, 6).mul(len(inside)).long()].tolist(), []
+            for count in range(1, 7):
+                started = time.perf_counter()
+                segment(self.given.scan, organ, background=clicks[:count], device=self.device)
+                times.append(time.perf_counter() - started)
+            note = f"the slowest of five took {max(times[1:]):.3f} s"
+            row(f"A further click, {organ} / the first", "usual", np.median(times[1:]), times[0], note)
 
     def distance(self):
         from monai.transforms.utils import distance_transform_edt
 
-        from monai_ebp.transforms.pairs import SignedDistance
+        from monai_ebp.data.volumes import read_label
+        from monai_ebp.transforms import SignedDistance
 
-        def both_sides(mask, spacing):
-            return distance_transform_edt(mask, spacing) - distance_transform_edt(1 - mask, spacing)
-
-        for size, slices in self.sizes.items():
-            label = self.resized(self.mask, slices)
-            peer = median_seconds(partial(both_sides, (label.as_tensor() == 1).float(), label.pixdim.tolist()))
-            label = label.to(self.device)
-            paper, default = (median_seconds(partial(SignedDistance(mm, 1), label), 1.0) for mm in (1.6, 10.0))
-            note = f"truncated at the paper's 1.6 mm; at 10 mm {default:.3f} s, {peer / default:.0f} times"
-            row("Signed distance / distance_transform_edt on the CPU", size, paper, peer, 50, note)
-
-    def step(self):
-        self._step("default", [], 24)
-        self._step("paper.json", ["paper.json"], 24 if self.device == "cuda" else 5)
-
-    def _step(self, name, overlays, steps):
-        from ignite.engine import Events
-        from monai.bundle import ConfigParser
-
-        from monai_ebp.paths import BUNDLES
-
-        files = [str(BUNDLES / "ebp_organs/configs" / file) for file in ("train.json", *overlays)]
-        config = ConfigParser(ConfigParser.load_config_files(files))
-        config.update({"dataset_dir": self.given.abdomen, "output_dir": self.folder / name, "device": self.device})
-        config.update({"epochs": 1, "epoch_length": steps, "fold": None, "train#handlers": []})
-        trainer = config.get_parsed_content("train#trainer")
-        batches, clock = {}, []
-
-        def keep(network, inputs):
-            batches[network] = inputs[0].detach()
-
-        def tick():
-            trainer.state.output["loss"].item()  # waits for a GPU
-            clock.append(time.perf_counter())
-
-        def passes():
-            trainer.optimizer.zero_grad()
-            for network, batch in list(batches.items()):
-                with torch.autocast(self.device, torch.bfloat16, enabled=self.device == "cuda"):
-                    output = network(batch)
-                output.float().mean().backward()
-
-        for network in filter(None, (trainer.network, trainer.network.locator)):
-            network.register_forward_pre_hook(keep)
-        trainer.add_event_handler(Events.ITERATION_COMPLETED, tick)
-        with redirect_stdout(sys.stderr):  # keeps the trainer's lines out of the table
-            trainer.run()
-        whole, alone = np.diff(clock[1:]).mean(), median_seconds(passes, 3.0)
-        note = f"a step takes {whole / alone:.2f} times as long as the passes"
-        row(f"Training step, {name} / forward and backward", "", whole, alone, 0.8, note)
+        label = read_label(self.given.mask, like=self.ct)
+        mask, spacing = (label.as_tensor() == 1).float(), label.pixdim.tolist()
+        peer = median_seconds(lambda: distance_transform_edt(mask, spacing) - distance_transform_edt(1 - mask, spacing))
+        ours = median_seconds(partial(SignedDistance(1.6, 1), label.to(self.device)), 1.0)
+        row("SignedDistance to 1.6 mm / distance_transform_edt", "usual", ours, peer)
 
     def drr(self):
-        peers = self.given.drr_peers or ["nanodrr", "diffdrr"] + ["itk_siddon", "rtk_joseph"] * (self.device == "cpu")
-        print("\n" + python(HERE / "drr_speed.py", self.given.scan, "--device", self.device, "--peers", *peers))
+        print("\n" + python(HERE / "drr_speed.py", self.given.scan, "--peers", *self.given.drr_peers))
 
     def xray(self):
-        print("\n" + python(HERE / "xray_speed.py", self.given.chest, "--device", self.device))
+        print("\n" + python(HERE / "xray_speed.py", "--device", self.device))
 
     def scaling(self):
-        count = self.ct.shape[-1]
-        usual = self.measured("all", count)
-        print(
-            "\n| All organs, file to file | Seconds | Times | Peak GB | Times | Spleen ml |\n|---|---|---|---|---|---|"
-        )
-        variants = {"usual": usual, "ten times as long": self.measured("all", 10 * count)}
-        variants["slices a tenth as thick"] = self.measured("all", 10 * count, True)
-        for name, figures in variants.items():
-            cells = [f"{figures[key]:.2f} | {figures[key] / usual[key]:.1f}" for key in ("seconds", "peak_gb")]
-            print(f"| {name} | {' | '.join(cells)} | {figures['spleen_ml']:.0f} |")
+        slices, usual = 10 * self.ct.shape[-1], self.measured("all", self.given.scan)
+        for name, scan in (
+            ("ten times as long", self.resized(slices)),
+            ("ten times as fine", self.resized(slices, True)),
+        ):
+            seconds, peak_gb = self.measured("all", scan)
+            row("segment, all / the usual scan", name, seconds, usual[0], f"{peak_gb:.2f} GB against {usual[1]:.2f}")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("scan", type=Path)
     parser.add_argument("mask", type=Path)
-    parser.add_argument("--abdomen", type=Path, help="an MSD root, for the row step")
-    parser.add_argument("--chest", type=Path, help="an MSD root with lungs, for the row xray")
+    parser.add_argument("--also", nargs="+", type=Path, default=[], help="further scans for the row file")
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
-    parser.add_argument("--sizes", nargs="+", choices=SIZES, default=list(SIZES))
-    parser.add_argument("--drr-peers", nargs="+", help="as for drr_speed.py; by default all that run on the device")
-    parser.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--drr-peers", nargs="+", default=["itk_siddon", "rtk_joseph", "nanodrr", "diffdrr"])
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     given = parser.parse_args()
-    for name, option in (("step", "abdomen"), ("xray", "chest")):
-        if name in given.rows and getattr(given, option) is None:
-            parser.error(f"the row {name} needs --{option}")
     with tempfile.TemporaryDirectory() as folder:
         bench, failures = Bench(given, Path(folder)), []
-        print(
-            f"{given.device}, {torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}; slices: {bench.sizes}\n"
-        )
-        print("| Ours / peer | Scan | Ours, s | Peer, s | Times its speed | Target | |\n|---|---|---|---|---|---|---|")
-        for name in sorted(given.rows, key=ROWS.index):
+        print(f"{given.device}, {torch.get_num_threads()} threads, load {os.getloadavg()[0]:.1f}\n")
+        print("| Ours / peer | Scan | Ours, s | Peer, s | Times its speed | |\n|---|---|---|---|---|---|")
+        for name in given.rows:
             try:
                 getattr(bench, name)()
             except RuntimeError as error:  # a peer that is not installed must not cost the other rows

@@ -5,6 +5,7 @@ import weakref
 import pytest
 import torch
 from monai.data import Dataset
+from monai.engines import IterationEvents
 from monai.inferers import SimpleInferer
 from monai.transforms import Compose
 from torch import nn
@@ -97,3 +98,15 @@ def test_only_one_case_is_in_memory_however_many_there_are():
     assert counts == [0] * 20
     engine.run(2)
     assert len(writer.rows) == 20
+
+
+def test_reading_ahead_reads_each_case_once_and_keeps_a_failure_with_its_case(tmp_path):
+    names, reads = ["half", "bad", "missed", "$full"], []
+    engine = evaluator(names, [ScoreWriter(tmp_path)], loading=lambda item: load(reads.append(item["case"]) or item))
+    engine.read_ahead, seen = True, []
+    engine.add_event_handler(
+        IterationEvents.MODEL_COMPLETED, lambda: seen.append((engine.state.output["case"], len(reads)))
+    )
+    with pytest.raises(InputError, match="1 of 4 cases failed:\n  bad.nii"):
+        engine.run()
+    assert reads == names and seen == [("half", 2), ("missed", 4), ("$full", 4)]

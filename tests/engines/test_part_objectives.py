@@ -1,4 +1,4 @@
-"""Each of the locator's, the zoom network's and the pose network's objectives teaches its own network, and no other."""
+"""Each objective but the shells' teaches its own network, and no other."""
 
 import pytest
 import torch
@@ -17,14 +17,15 @@ BALL = (torch.stack(torch.meshgrid(*[torch.arange(32.0)] * 3, indexing="ij")) - 
 @pytest.mark.parametrize(
     ("part", "objective"),
     [
-        ("locator", lambda network: LocatorObjective(network, (24, 24, 24), unusual_share=0.3)),
+        ("locator", lambda network: LocatorObjective(network, "locator", (24, 24, 24), unusual_share=0.3)),
+        ("detail", lambda network: LocatorObjective(network, "detail", (24, 24, 24), mixed_share=0.5)),
         ("zoom", lambda network: ZoomObjective(network, 3, unnamed_share=0.4)),
         ("pose", lambda network: PoseObjective(network, 2)),
     ],
 )
 def test_the_loss_falls(part, objective):
     torch.manual_seed(0)
-    network = ElasticBoundaryNet({"ball": 1}, zoom_shape=[24, 24, 16], pose=True, **SMALL)
+    network = ElasticBoundaryNet({"ball": 1}, zoom_shape=[24, 24, 16], pose=True, detail_mm=[2, 2, 3], **SMALL)
     affine = torch.diag(torch.tensor([3.0, 3, 3, 1]))
     steps = [AddWideViewd(), SplitOrgansd(network.organs), SignedDistanced("label", limit_mm=10)]
     prepare = Compose([*steps, RandPivotsd(count=256, inside=True, seed=0), PrepareTrainingCased(network)])
@@ -39,6 +40,7 @@ def test_the_loss_falls(part, objective):
         optimizer.step()
     assert sum(losses[-10:]) < sum(losses[:10])
     assert {name.split(".")[0] for name, weight in network.named_parameters() if weight.grad is not None} == {part}
+    assert network.zoom.knows(0) == (part == "zoom")
 
 
 def test_a_simulated_click_lies_in_an_error_and_has_the_true_class():

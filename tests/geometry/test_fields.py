@@ -43,3 +43,12 @@ def test_turned_shells_enclose_the_turned_ball(axes, scales):
     shells = Shells(torch.zeros(1, 3), (along + (along.square() + 400 - centre.square().sum()).sqrt())[None], grid)
     radii = (shells.turned(motion).ending_points() - apply_affine(motion, centre)).norm(dim=-1)
     torch.testing.assert_close(radii, torch.full_like(radii, 40.0), atol=0.7, rtol=0)
+
+
+@given(AXES, SCALES, AXES, SCALES, st.sampled_from([0.0, 0.13]))
+def test_a_grid_covers_the_voxels_whose_centres_it_contains(axes, scales, other_axes, other_scales, shear):
+    box, grid = (
+        noise(placement(axes, scales)).grid,
+        VoxelGrid((8, 3, 9), placement(other_axes, other_scales, 0.177, shear)),
+    )
+    assert box.covers(grid).equal(box.contains(grid.points_world()))

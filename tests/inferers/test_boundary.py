@@ -44,6 +44,8 @@ def knowing(network, locator_bias=0.0):
         network.locator.forward = lambda x: torch.stack(
             [0 * x[:, 0], 9 * (x[:, 0] - 1) + locator_bias, 0 * x[:, 0] - 9], 1
         )
+    if network.detail is not None:
+        network.detail.forward = lambda x: torch.stack([0 * x[:, 0], 30 * (x[:, 0] - 1.06), 0 * x[:, 0] - 9], 1)
     if network.zoom is not None:
         network.zoom.forward = lambda inputs: (torch.stack([30 * (each.seen[0] - 1.06) for each in inputs]), None)
     return network
@@ -62,10 +64,10 @@ def dice(found, truth):
 @pytest.mark.parametrize(
     ("placement", "cut_off"), [({}, False), ({"turn": (0.4, -2, 0.9)}, False), ({"centre": (24.5, 24.5, 3)}, True)]
 )
-@pytest.mark.parametrize("zoom_widths", [(), (4,)])
-def test_finds_the_ball_and_reports_the_other_organ_absent(placement, cut_off, zoom_widths):
+@pytest.mark.parametrize("detail_mm", [(), (2, 2, 3)])
+def test_finds_the_ball_and_reports_the_other_organ_absent(placement, cut_off, detail_mm):
     image, ball = scan(**placement)
-    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}, zoom_widths=zoom_widths))
+    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}, detail_mm=detail_mm))
     labels, report = segment(image, ElasticBoundaryInferer(pivots=12), network, DEFAULT)
     assert dice(labels == 3, ball) > 0.985
     assert report["ball"]["volume_ml"] == pytest.approx(int(ball.sum()) * 1.8 * 1.8 * 3 / 1000, rel=0.03)
@@ -76,7 +78,7 @@ def test_finds_the_ball_and_reports_the_other_organ_absent(placement, cut_off, z
 @pytest.mark.parametrize("prompt", [{"points": [[12, 24, 14]]}, {"box": [5, 45, 5, 45, 2, 28]}])
 def test_a_prompt_works_where_the_locator_sees_nothing(prompt):
     image, ball = scan()
-    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}), locator_bias=-99)
+    network = knowing(ElasticBoundaryNet({"ball": 3, "absent": 5}, zoom_widths=(4,)), locator_bias=-99)
     labels, _ = segment(image, ElasticBoundaryInferer(pivots=12), network, DEFAULT, organs="ball", **prompt)
     assert dice(labels == 3, ball) > 0.985
 
