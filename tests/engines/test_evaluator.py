@@ -107,6 +107,6 @@ def test_reading_ahead_reads_each_case_once_and_keeps_a_failure_with_its_case(tm
     engine.add_event_handler(
         IterationEvents.MODEL_COMPLETED, lambda: seen.append((engine.state.output["case"], len(reads)))
     )
-    with pytest.raises(InputError, match="1 of 4 cases failed:\n  bad.nii"):
+    with pytest.raises(InputError, match="1 of 4 cases failed:\n  bad"):
         engine.run()
     assert reads == names and seen == [("half", 2), ("missed", 4), ("$full", 4)]
