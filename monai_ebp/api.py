@@ -103,6 +103,7 @@ def render_drr(
     source_mm: float | None = 2000,
     view: str = "PA",
     *,
+    rotation_deg: Sequence[float] = (0.0, 0.0, 0.0),
     series: str | int | None = None,
 ) -> MetaTensor:
     """Render a radiograph of a CT, aimed at the middle of the scan.
@@ -113,6 +114,7 @@ def render_drr(
         pixel_mm: the pixel size at the isocentre.
         source_mm: the distance from the source to the isocentre; `None` gives parallel rays.
         view: "PA", "AP" or "lateral".
+        rotation_deg: turns the view about the patient's long axis, tilts it towards the head, and rolls it.
         series: as for `segment`.
 
     Returns:
@@ -120,7 +122,7 @@ def render_drr(
     """
     from monai_ebp.transforms.drr import RenderDRR  # numba takes 60 MB, which segmenting need not pay
 
-    return RenderDRR(size, pixel_mm, source_mm, view)(read_ct(ct, series))
+    return RenderDRR(size, pixel_mm, source_mm, view, rotation_deg)(read_ct(ct, series, keep_padding=True))
 
 
 def unproject(

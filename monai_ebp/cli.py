@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import io
 import re
 import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -26,6 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options = vars(_parser().parse_args(argv))
         command = options.pop("command")
+        if argv is None and command is not _copy_bundles:
+            _import_quickly()
         command(**options)
     except (InputError, OSError) as error:
         sys.stderr.write(f"error: {error}\n")
@@ -33,6 +37,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _import_quickly() -> None:
+    """MONAI makes a million lasting objects. Keeping the collector off them saves a second, at the start and the end."""
+    gc.disable()
+    import_module("monai_ebp.api")
+    gc.freeze()
+    gc.enable()
 
 
 class _Parser(argparse.ArgumentParser):
