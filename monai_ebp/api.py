@@ -114,7 +114,7 @@ def render_drr(
         pixel_mm: the pixel size at the isocentre.
         source_mm: the distance from the source to the isocentre; `None` gives parallel rays.
         view: "PA", "AP" or "lateral".
-        rotation_deg: turns the view about the patient's long axis, tilts it towards the head, and rolls it.
+        rotation_deg: turns the view about the film's vertical axis, its horizontal axis and the central ray.
         series: as for `segment`.
 
     Returns:

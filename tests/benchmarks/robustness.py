@@ -107,6 +107,43 @@ def beyond_the_organs(hu, masks):
             yield as_scan(hu[:, :, part])
 
 
+def without(hu, mask):
+    """Put fat in an organ's place."""
+    window = bounding_window(mask.values, (4, 4, 2))
+    gone, values = torch.from_numpy(ndimage.binary_dilation(mask.values[window], iterations=2)), hu.values.clone()
+    values[window][gone] = -90 + 12 * torch.randn(int(gone.sum()))
+    return as_scan(hu.holding(values))
+
+
+def enlarged(hu, mask, volume_ml=1900):
+    """Paste an organ, grown downwards and inwards, over all that is round it. Returns the scan and its mask."""
+    points, middle = torch.from_numpy(points_world(mask)), hu.grid.corners_world().mean(0).float()
+    outwards = torch.nn.functional.normalize((points.mean(0) - middle) * torch.tensor([1, 1, 0]), dim=0)
+    anchor = points.mean(0) + outwards * ((points - points.mean(0)) @ outwards).max()
+    anchor[2] = points[:, 2].max()
+    growth = (volume_ml / len(points) / mask.grid.voxel_ml) ** (torch.tensor([0.27, 0.27, 0.46]))
+    motion = torch.block_diag(growth.diag(), torch.ones(1, 1)).double()
+    motion[:3, 3] = anchor * (1 - growth)
+    window = bounding_window(mask.values, (2, 2, 2))
+    share, texture = (each[window].holding(each.values[window].float()).moved(motion) for each in (mask, hu))
+    scan, truth = hu.holding(hu.values.clone()), mask.holding(torch.zeros_like(mask.values))
+    window = hu.grid.window(share.grid.corners_world())
+    truth.values[window] = share.on(hu.grid[window]).values > 0.5
+    scan.values[window] = torch.where(truth.values[window], texture.on(hu.grid[window]).values, hu.values[window])
+    return as_scan(scan), truth
+
+
+def unusual_patients(evaluator, hu, masks):
+    """Yield a line on each organ's removal, and on a giant spleen. These scans are made up, and show no accuracy."""
+    for name in ("spleen", "right kidney", "left kidney", "gallbladder"):
+        if name in masks and masks[name].values.any():
+            entry = evaluator.process({"image": without(hu, masks[name])})["result"]["structures"][name]
+            yield f"{name} removed: {entry['volume_ml']:.0f} ml found, review {entry['review']}"
+    scan, truth = enlarged(hu, masks["spleen"])
+    (row,) = score(evaluator, scan, {"spleen": truth})
+    yield f"spleen of {truth.values.count_nonzero() * truth.grid.voxel_ml:.0f} ml: {row}"
+
+
 def made_without_organs():
     yield "air", MetaTensor(-1000 + 10 * torch.randn(1, 128, 128, 96), affine=torch.diag(torch.tensor([2, 2, 2.5, 1])))
 
@@ -140,6 +177,7 @@ def main():
     parser.add_argument("--checkpoint", type=Path)
     parser.add_argument("--split", choices=("evaluation", "validation"), default="evaluation")
     parser.add_argument("--changes", nargs="*", choices=CHANGES, default=list(CHANGES))
+    parser.add_argument("--unusual", action="store_true", help="also remove organs, and enlarge the spleen")
     parser.add_argument("--csv", type=Path, help="write a row for each mask")
     given = parser.parse_args()
     torch.manual_seed(0)
@@ -152,6 +190,8 @@ def main():
         for kind in dict.fromkeys(["clean", *given.changes]):
             changed, truths = CHANGES[kind](hu, masks)
             rows += [{"case": case["case"], "kind": kind, **row} for row in score(evaluator, as_scan(changed), truths)]
+        for line in unusual_patients(evaluator, hu, masks) if given.unusual else ():
+            print(case["case"], line)
         empty_scans += [("real, beyond the organs", scan) for scan in beyond_the_organs(hu, masks)]
     print(f"{len(cases)} cases\n")
     report(rows, organs)

@@ -19,9 +19,12 @@ from monai_ebp.inferers.boundary import ElasticBoundaryInferer
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
-LOCATOR_SHARES, SHARES = (0.3, 0.6, 0.85), (0.0, 0.5, 0.8, 1.0)
-LEAST_GAIN, GREATEST_LOSS = 0.002, 0.005
-"""Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second."""
+LOCATOR_SHARES, SHARES = (0.25, 0.45, 0.65), (0.0, 0.5, 0.8, 1.0)
+LEAST_GAIN, GREATEST_LOSS = 0.003, 0.002
+"""Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second.
+
+All organs have one locator share, except one that gains as much from another in every case.
+"""
 
 
 def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict[str, dict[str, Any]]:
@@ -79,10 +82,14 @@ def calibrate(network: Any, cases: Sequence[Mapping[str, Any]], label_maps: Sequ
     for share in LOCATOR_SHARES:
         for entry in organs.values():
             entry |= {"locator_share": share, "shell_share": 0.0}
-        by_share.append([_dice(ElasticBoundaryInferer()(s[None], network)[0], s, truth, values) for s, truth in loaded])
-    for name, entry in organs.items():
-        means = [np.mean([dice[name] for dice in each]) for each in by_share]
-        entry |= {"locator_share": LOCATOR_SHARES[int(np.argmax(means))], "shell_share": 1.0}
+        cases_dice = [_dice(ElasticBoundaryInferer()(s[None], network)[0], s, truth, values) for s, truth in loaded]
+        by_share.append([[dice[name] for name in organs] for dice in cases_dice])
+    scores = np.array(by_share)
+    common = int(scores.mean((1, 2)).argmax())
+    sure_gains = (scores - scores[common]).min(1)
+    for entry, gains in zip(organs.values(), sure_gains.T, strict=True):
+        best = int(gains.argmax()) if gains.max() >= LEAST_GAIN else common
+        entry |= {"locator_share": LOCATOR_SHARES[best], "shell_share": 1.0}
 
     by_share = []
     for scan, truth in loaded:

@@ -1,14 +1,13 @@
 """Rebuild the shipped weights from nothing. The model card describes the data; a stopped run resumes.
 
-The model's four networks learn apart, each through ``train.json``, and are joined after each round. From the second
+The model's five networks learn apart, each through ``train.json``, and are joined after each round. From the second
 round on they also learn from the organs that the last round's model finds in the scans which nobody labelled.
-The calibration comes from the last model that had cases held out.
+The calibration comes from each network as it was before it saw the two held-out scans.
 """
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,22 +77,22 @@ def run_bundle(config: str, **settings: Any) -> None:
     run(config_file=str(BUNDLE / "configs" / config), bundle_root=str(BUNDLE), **settings)
 
 
-def joined(work: Path, rounds: Iterable[int]) -> Any:
-    """Return a model with each network as the last of these rounds that trained it left it, or else untrained."""
-    model = ElasticBoundaryNet(ORGANS, **NETWORK)
-    for index in rounds:
-        for part in ROUNDS[index].parts:
-            name, trained = part.replace("shells", "body"), work / f"round{index}" / part / "model.pt"
-            model.get_submodule(name).load_state_dict(
-                load_network(trained, "ebp_organs").get_submodule(name).state_dict()
-            )
+def joined(work: Path, rounds: int, unseen: bool = False) -> Any:
+    """Return the model after so many rounds. With ``unseen``, each network is as it was before it saw ``VALIDATION``."""
+    model, spoilt = ElasticBoundaryNet(ORGANS, **NETWORK).eval(), set()
+    for index, plan in enumerate(ROUNDS[:rounds]):
+        spoilt |= plan.parts.keys() if unseen and not plan.held_out else set()
+        for part in plan.parts.keys() - spoilt:
+            trained = load_network(work / f"round{index}" / part / "model.pt", "ebp_organs")
+            name = part.replace("shells", "body")
+            model.get_submodule(name).load_state_dict(trained.get_submodule(name).state_dict())
     return model
 
 
 def train_part(part: str, index: int, roots: list[str], work: Path) -> None:
     """Train one network for one round."""
     folder = work / f"round{index}"
-    save_network(joined(work, range(index)), folder / f"{part}_start.pt")
+    save_network(joined(work, index), folder / f"{part}_start.pt")
     run_bundle(
         "train.json",
         dataset_dir=roots,
@@ -135,14 +134,12 @@ def main() -> None:
                     train_part(part, index, listing.read_text().splitlines(), given.work.resolve())
             if given.only:
                 return
-            save_network(joined(given.work, range(index + 1)), folder / "model.pt", half=True)
+            save_network(joined(given.work, index + 1), folder / "model.pt", half=True)
         start = folder / "model.pt"
-        if plan.held_out:
-            validated = start
     cases = [case for case in task_cases(given.btcv, fold=None) if case["case"] in VALIDATION]
     label_maps = sorted((data / "shapes" / "btcv").glob("*.nii.gz"))
     model: Any = load_network(folder / "model.pt", "ebp_organs")
-    model.settings["calibration"] = calibrate(load_network(validated, "ebp_organs"), cases, label_maps)
+    model.settings["calibration"] = calibrate(joined(given.work, len(ROUNDS), unseen=True), cases, label_maps)
     save_network(model, given.work / "model.pt", half=True)
 
 
