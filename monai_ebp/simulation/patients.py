@@ -113,7 +113,11 @@ def restain(values: Tensor, labels: Tensor, grid: VoxelGrid, organs: int) -> Ten
         toned = torch.lerp(
             toned, torch.tensor(uniform(-0.3, 0.1)).to(toned), lesions * (for_some_organs(0.5, 1) != 0) * tissue
         )
-    if chance(0.35):  # bowel that is full of contrast, or of something as dense as an organ
+    if chance(0.25):  # lobed loops of bowel that are full of contrast, right up to the organs
+        loops = grain(grid, uniform(22, 50), device)[0].add_(grain(grid, uniform(8, 14), device)[0], alpha=0.25)
+        clear = (1 - blur(labels > 0, 0.8) * uniform(1, 3)).clamp_(min=0) * (labels == 0)
+        toned.lerp_(toned.new_tensor(uniform(0.9, 1.8)), ((loops - uniform(0.1, 0.6)) * 10).clamp_(0, 1) * clear)
+    elif chance(0.3):  # bowel and muscle that are as dense as an organ
         filled = ((grain(grid, uniform(20, 60), device)[0] - uniform(0, 0.6)) * 4).clamp_(0, 1) * (labels == 0)
         toned.addcmul_(filled, tissue.square(), value=uniform(0.15, 1.0))
     if chance(0.2):  # a slim patient, with little fat between the organs

@@ -14,7 +14,7 @@ from monai_ebp.geometry.grid import VoxelGrid
 __all__ = ["Calibration", "doubts"]
 
 _DEFAULT_SHELL_SHARE = 0.8
-_DEFAULT_LOCATOR_SHARE = 0.4
+_DEFAULT_LOCATOR_SHARE = 0.3
 _MISPLACED_MM = 45.0
 
 

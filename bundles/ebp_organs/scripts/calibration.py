@@ -19,7 +19,7 @@ from monai_ebp.inferers.boundary import ElasticBoundaryInferer
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
-LOCATOR_SHARES, SHARES = (0.25, 0.45, 0.65), (0.0, 0.5, 0.8, 1.0)
+LOCATOR_SHARES, SHARES = (0.2, 0.35, 0.5), (0.0, 0.5, 0.8, 1.0)
 LEAST_GAIN, GREATEST_LOSS = 0.003, 0.002
 """Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second.
 

@@ -36,8 +36,13 @@ PARTS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Round:
-    """The networks that learn, each with further settings, the cases that are held out, and the starts of the
-    names of scans whose model labels are not used."""
+    """One round of training.
+
+    Args:
+        parts: the networks that learn, each with further settings. An epoch is 100 steps.
+        held_out: the cases that are left out.
+        untrusted: scans whose names start so give no model labels, so that a new network does not inherit their errors.
+    """
 
     parts: dict[str, dict[str, Any]]
     held_out: tuple[str, ...] = VALIDATION
@@ -68,6 +73,9 @@ ROUNDS = [
             "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS},
         },
         untrusted=("hcc",),
+    ),
+    Round(
+        {"detail": {"epochs": 34, "learning_rate": 0.002}, "pose": {"epochs": 15, "learning_rate": 0.002}}, held_out=()
     ),
 ]
 
