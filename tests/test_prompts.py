@@ -61,7 +61,7 @@ def test_clicks_are_obeyed_and_the_rest_stays_put(scan):
     after = inside(monai_ebp.segment(scan, "spleen", points=[outside], background=[within]))
     assert after[tuple(outside)] and not after[tuple(within)]
     changed = np.argwhere(after != before)[:, None]
-    assert (np.linalg.norm((changed - [outside, within]) * scan.pixdim.numpy(), axis=-1).min(1) < 55).all()
+    assert (np.linalg.norm((changed - [outside, within]) * scan.pixdim.numpy(), axis=-1).min(1) < 70).all()
     assert np.array_equal(inside(monai_ebp.segment(scan, "spleen", points=[within])), before)
 
 

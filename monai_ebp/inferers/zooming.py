@@ -55,8 +55,11 @@ class Zoom:
     scene: Scene
     organ: int = ANY
 
-    def look(self, frame: VoxelGrid, prompt: Prompt, mask: Field | None = None) -> Field:
-        """Return the logits in one frame, less what lies beyond the scan. ``mask`` is a surface to start from."""
+    def look(self, frame: VoxelGrid, prompt: Prompt, mask: Field | None = None, mirrored: bool = False) -> Field:
+        """Return the logits in one frame, less what lies beyond the scan. ``mask`` is a surface to start from.
+
+        With ``mirrored``, the network sees the frame's mirror image, which is as good for a structure with no name.
+        """
         scene, device = self.scene, self.scene.image.values.device
         seen = self.network.view(scene.image, scene.wide if self.organ == ANY else None, frame, frame.spacing_mm)
         to_voxels = torch.linalg.inv(frame.voxel_to_world)
@@ -71,7 +74,7 @@ class Zoom:
                 for c in (prompt.foreground_world, prompt.background_world)
             ),
         )
-        logits = self.network([given])[0][0]
+        logits = self.network([given.mirrored()])[0][0].flip(0) if mirrored else self.network([given])[0][0]
         logits = Field(torch.where(seen[1] > 0, logits, logits.clamp(max=-1)), frame.voxel_to_world)
         return logits[bounding_window(seen[1] > 0) or (slice(1),) * 3]
 
@@ -81,8 +84,12 @@ class Zoom:
         if prompt.box is None and mask is None and len(prompt.foreground_world):
             frame = self.network.frame(extent, torch.full((2, 3), _FIRST_REACH_MM, dtype=torch.float64))
         for remaining in reversed(range(frames)):
-            logits = self._cleaned(self.look(frame, asked, mask), prompt)
+            seen = self.look(frame, asked, mask)
+            logits = self._cleaned(seen, prompt)
             better = self._better_frame(frame, logits, prompt) if remaining else None
+            if better is None and self.organ == ANY:
+                again = self.look(frame, asked, mask, mirrored=True)
+                return self._cleaned(seen.holding((seen.values + again.values) / 2), prompt)
             if better is None:
                 return logits
             frame, asked = better, replace(prompt, box=None)

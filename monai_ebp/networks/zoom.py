@@ -58,6 +58,15 @@ class ZoomInput:
     foreground: Tensor = field(default_factory=lambda: torch.zeros(0, 3))
     background: Tensor = field(default_factory=lambda: torch.zeros(0, 3))
 
+    def mirrored(self) -> ZoomInput:
+        """Return the input with its first axis reversed."""
+        mask, box = (None if each is None else each.flip(0) for each in (self.mask, self.box))
+        inside, outside = (
+            torch.cat([self.seen.shape[1] - 1 - each[:, :1], each[:, 1:]], 1)
+            for each in (self.foreground, self.background)
+        )
+        return ZoomInput(self.seen.flip(1), self.spacing_mm, self.organ, mask, box, inside, outside)
+
     def channels(self) -> Tensor:
         """Return the (7, X, Y, Z) input. The clicks come last."""
         scanned = self.seen[1]

@@ -21,9 +21,10 @@ FAR_MM = 8.0
 
 _LEAST_THICKNESS_MM = 2.0
 _BALL_MM = 2.0
-_REACH_MM = 45.0
-_CAUTION = 0.0
-"""The further from the click, the deeper within the proposal a voxel must lie: this much for each millimetre."""
+_REACH_MM = 60.0
+_SPREAD, _CAUTION = 4.0, 0.3
+"""A click close to the surface means a small error. Beyond the first times its gap from the surface, a voxel must lie
+deeper in the proposal to change, by the second for each millimetre."""
 
 
 def depth_on(surface: Field | None, grid: VoxelGrid, device: torch.device) -> Tensor:
@@ -46,11 +47,7 @@ def click_edit(before: Field, proposal: Field, click_world: Tensor, adds: bool, 
     distance_mm = (points - click_world.to(points)).norm(dim=-1)
     had = sign * before.values
     gap_mm = float(distance_mm.masked_fill(had <= 0, _REACH_MM).min())
-    wanted = (
-        sign * proposal.values
-        + _CAUTION[2] * (-distance_mm / 12).exp()
-        - _CAUTION[0] * (distance_mm - _CAUTION[1] * gap_mm).clamp(min=0)
-    )
+    wanted = sign * proposal.values - _CAUTION * (distance_mm - _SPREAD * gap_mm).clamp_(min=0)
     thick = (wanted > 0) & (had <= 0) & (wanted - had > _LEAST_THICKNESS_MM) & (distance_mm < _REACH_MM)
     core = pieces_at(before.holding(thick), click_world[None])
     around = functional.max_pool3d(core[None].float(), 3, 1, 1)[0] > 0

@@ -53,3 +53,16 @@ def test_an_organ_far_from_its_place_among_the_others_is_marked():
     assert calibration.misplacement("a", extent - torch.tensor([0, 0, 103]), centres, scan) == (
         "it lies 100 mm from its usual place",
     )
+
+
+def test_a_click_at_the_surface_changes_less_than_a_deep_one():
+    grid = VoxelGrid((70, 9, 9), torch.diag(torch.tensor([2.0, 2, 2, 1])).double())
+    along, across, _ = grid.points_world().unbind(-1)
+    before, proposal = (Field(depth.clamp(-8, 8), grid.voxel_to_world) for depth in (2 - across, 30 - across))
+
+    def changed_mm(gap_mm):
+        edit = click_edit(before, proposal, torch.tensor([70.0, gap_mm, 8]), True, torch.zeros(0, 3))
+        added = (apply_edits(before, [edit]).on(grid).values > 0) & (across > 3)
+        return float(along[added].max() - 70)
+
+    assert 20 < changed_mm(2.0) < 40 and 50 < changed_mm(14.0) <= 62
