@@ -14,7 +14,7 @@ from typing import Any
 
 from calibration import calibrate
 from monai.bundle import run
-from training_data import ORGANS, assemble, unlabelled_cases
+from training_data import ORGANS, Labelling, assemble, unlabelled_cases
 
 from monai_ebp.data.tasks import task_cases
 from monai_ebp.networks.boundary import ElasticBoundaryNet
@@ -41,12 +41,14 @@ class Round:
     Args:
         parts: the networks that learn, each with further settings. An epoch is 100 steps.
         held_out: the cases that are left out.
-        untrusted: scans whose names start so give no model labels, so that a new network does not inherit their errors.
+        untrusted: scans whose names start so give no model labels, since the model takes bowel there for an organ.
+        least_confidence: an organ that the last model found with less stays unlabelled.
     """
 
     parts: dict[str, dict[str, Any]]
     held_out: tuple[str, ...] = VALIDATION
     untrusted: tuple[str, ...] = ()
+    least_confidence: float = 0.8
 
 
 ROUNDS = [
@@ -75,7 +77,10 @@ ROUNDS = [
         untrusted=("hcc",),
     ),
     Round(
-        {"detail": {"epochs": 34, "learning_rate": 0.002}, "pose": {"epochs": 15, "learning_rate": 0.002}}, held_out=()
+        {"detail": {"epochs": 34, "learning_rate": 0.002}, "pose": {"epochs": 15, "learning_rate": 0.002}},
+        held_out=(),
+        untrusted=("hcc_011",),
+        least_confidence=0.7,
     ),
 ]
 
@@ -132,11 +137,9 @@ def main() -> None:
                 if found:
                     scans = [str(case["image"]) for case in unlabelled_cases(data)]
                     run_bundle("inference.json", dataset_dir=scans, output_dir=str(found), checkpoint=str(start))
-                listing.write_text(
-                    "\n".join(
-                        assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, found, plan.untrusted)
-                    )
-                )
+                labelling = Labelling(found, plan.untrusted, plan.least_confidence) if found else None
+                roots = assemble(data, given.btcv.resolve(), listing.parent, plan.held_out, labelling)
+                listing.write_text("\n".join(roots))
             for part in given.only or plan.parts:
                 if not (folder / part / "finished").exists():
                     train_part(part, index, listing.read_text().splitlines(), given.work.resolve())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from monai.data import MetaTensor
@@ -27,6 +27,14 @@ ORGANS = {
     )
 }
 Entry = dict[str, Any]
+
+
+class Labelling(NamedTuple):
+    """Where a model's results for the ``unlabelled_cases`` were ``found``, and which of them serve as labels."""
+
+    found: Path
+    untrusted: tuple[str, ...]
+    least_confidence: float
 
 
 def write_root(folder: Path, labels: dict[str, int], entries: Sequence[Entry]) -> str:
@@ -88,10 +96,8 @@ def _model_labelled(case: Entry, found: Path, least_confidence: float, folder: P
     return _entry(case, weight, sure, folder / f"{case['case']}.nii.gz")
 
 
-def assemble(
-    data: Path, btcv: Path, folder: Path, held_out: Sequence[str], found: Path | None, untrusted: tuple[str, ...]
-) -> list[str]:
-    """Write the roots of one round. ``found`` holds a model's results for the ``unlabelled_cases``, if there is one."""
+def assemble(data: Path, btcv: Path, folder: Path, held_out: Sequence[str], labelling: Labelling | None) -> list[str]:
+    """Write the roots of one round."""
     btcv_labels, everything = task_labels(btcv), list(ORGANS)
     whole = task_cases(btcv, fold=None)
     rated = [_entry(case, 1.0, everything) for case in whole if case["case"] not in held_out]
@@ -111,13 +117,10 @@ def assemble(
             _entry(_without_organs(_upper_chest(case), f"{case['case']}_upper", folder), 0.04, below_the_chest)
         )
     roots = []
-    if found is None:
+    if labelling is None:
         livers = [_entry(case, 0.25, ["liver"]) for case in task_cases(data / "liver", fold=None)]
         roots.append(write_root(folder / "liver", task_labels(data / "liver"), livers))
     else:
-        others += [
-            _model_labelled(case, found, 0.8, folder)
-            for case in unlabelled_cases(data)
-            if not case["case"].startswith(untrusted)
-        ]
+        trusted = [case for case in unlabelled_cases(data) if not case["case"].startswith(labelling.untrusted)]
+        others += [_model_labelled(case, labelling.found, labelling.least_confidence, folder) for case in trusted]
     return [write_root(folder / "others", ORGANS, others), write_root(folder / "btcv", btcv_labels, rated), *roots]
