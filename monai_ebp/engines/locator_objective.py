@@ -25,25 +25,25 @@ class LocatorObjective(nn.Module):
 
     Args:
         network: the model.
-        part: which of its locators learns, ``"locator"`` or ``"detail"``.
-        patch: the size of a patch, in that locator's voxels.
+        patch: the size of a patch, in the locator's voxels.
         patches: patches in a step. Of more cases than that, those with the most organs are used.
         near_share: how often a patch lies near an organ.
         unusual_share: how often an organ is greatly enlarged, and how often one is removed.
         mixed_share: how often two patients' patches round one organ exchange a part. With few patients, a network
             otherwise learns their layouts by heart.
+        part: which of the model's locators learns, ``"locator"`` or ``"detail"``.
         key: where each item holds its ``TrainingCase``.
     """
 
     def __init__(
         self,
         network: BoundaryNet,
-        part: str = "locator",
         patch: Sequence[int] = (56, 48, 40),
         patches: int = 2,
         near_share: float = 0.72,
         unusual_share: float = 0.15,
         mixed_share: float = 0.4,
+        part: str = "locator",
         key: str = "training_case",
     ) -> None:
         super().__init__()

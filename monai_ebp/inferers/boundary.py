@@ -110,7 +110,7 @@ class ElasticBoundaryInferer(ShellInferer):
 
     def __init__(
         self,
-        pivots: int = 24,
+        pivots: int = 16,
         iteration: ShellIteration | None = None,
         situs_inversus: bool = False,
     ) -> None:
@@ -210,7 +210,7 @@ class ElasticBoundaryInferer(ShellInferer):
         """Spread shells over the surface ``start`` and let them settle."""
         diameter = (_volume_ml(start) / 200) ** (1 / 3)
         depth_mm = distance_field(start.holding(start.values > 0), FAR_MM) or start
-        pivots = inner_pivots(depth_mm, round(self.pivots * min(max(diameter, 0.5), 2.5)))
+        pivots = inner_pivots(depth_mm, round(self.pivots * min(max(diameter, 0.75), 2.5)))
         shells, steps_mm = self.iteration(model, image, Shells.on_surface(pivots, start, grid), organ, bounds)
         inner = (shells.radii_mm == 0).float().mean((1, 2)) < _COLLAPSED_SHARE
         return shells[inner], steps_mm[:, inner]

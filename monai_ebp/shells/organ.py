@@ -74,7 +74,7 @@ class OrganShells:
         start: the surface on which the shells started; None if they started as spheres.
         surface: the result. Post-processing sets it, and leaves None if nothing is inside.
         coarse: the locator's surface; None if it found nothing.
-        zoomed: the zoom network's surface, or a user's mask that clicks are to edit.
+        zoomed: the detail or zoom network's surface, or a user's mask that clicks are to edit.
         shell_share: how far the result lies from ``zoomed`` towards the shells, from 0 to 1.
         edits: what the clicks change.
         doubts: the measures from which ``confidence`` was estimated.

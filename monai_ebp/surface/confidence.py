@@ -1,4 +1,4 @@
-"""How far to trust the shells of weights that have no zoom network. Each measure is a Dice that needs no label."""
+"""How far to trust the shells of weights that have no detail network. Each measure is a Dice that needs no label."""
 
 from __future__ import annotations
 

@@ -17,8 +17,8 @@ BALL = (torch.stack(torch.meshgrid(*[torch.arange(32.0)] * 3, indexing="ij")) - 
 @pytest.mark.parametrize(
     ("part", "objective"),
     [
-        ("locator", lambda network: LocatorObjective(network, "locator", (24, 24, 24), unusual_share=0.3)),
-        ("detail", lambda network: LocatorObjective(network, "detail", (24, 24, 24), mixed_share=0.5)),
+        ("locator", lambda network: LocatorObjective(network, (24, 24, 24), unusual_share=0.3)),
+        ("detail", lambda network: LocatorObjective(network, (24, 24, 24), mixed_share=0.5, part="detail")),
         ("zoom", lambda network: ZoomObjective(network, 3, unnamed_share=0.4)),
         ("pose", lambda network: PoseObjective(network, 2)),
     ],

@@ -20,11 +20,12 @@ from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
 LOCATOR_SHARES, SHARES = (0.2, 0.35, 0.5), (0.0, 0.5, 0.8, 1.0)
-LEAST_GAIN, GREATEST_LOSS = 0.003, 0.002
-"""Shells are run for an organ only if they raise its mean Dice by the first, and lower no case's by the second.
-
-All organs have one locator share, except one that gains as much from another in every case.
-"""
+LEAST_GAIN = 0.003
+"""All organs have one locator share, except one that gains this much Dice from another in every case."""
+LEAST_MENDED = 0.02
+"""Shells are run for an organ only if they raise its mean Dice, and mend this share of a case's error on average."""
+LEAST_WEIGHTS = (0, 0, 0.2)
+"""Two scans show few gross errors, so a disagreement between the networks always costs some confidence."""
 
 
 def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict[str, dict[str, Any]]:
@@ -98,10 +99,10 @@ def calibrate(network: Any, cases: Sequence[Mapping[str, Any]], label_maps: Sequ
             [_dice([replace(o, shell_share=share) for o in found], scan, truth, values) for share in SHARES]
         )
     for name, entry in organs.items():
-        gains = np.array([[dice[name] - case[0][name] for dice in case] for case in by_share])
-        entry["shell_share"] = SHARES[
-            int(np.where((gains.mean(0) >= LEAST_GAIN) & (gains.min(0) > -GREATEST_LOSS), gains.mean(0), 0).argmax())
-        ]
+        wrong = np.array([[1 - dice[name] for dice in case] for case in by_share])
+        mended = (1 - wrong / wrong[:, :1]).mean(0)
+        useful = (mended >= LEAST_MENDED) & (wrong.mean(0) < wrong[:, 0].mean())
+        entry["shell_share"] = SHARES[int(np.where(useful, mended, 0).argmax())]
 
     measures, errors = [], []
     for scan, truth in loaded:
@@ -111,7 +112,7 @@ def calibrate(network: Any, cases: Sequence[Mapping[str, Any]], label_maps: Sequ
             measures += [(1, *organ.doubts) for organ in found if organ.doubts]
             errors += [1 - dice[organ.name] for organ in found if organ.doubts]
     fit = optimize.least_squares(
-        lambda w: np.dot(measures, w) - errors, [0.01, 1, 0.5], bounds=(0, 5), loss="soft_l1", f_scale=0.03
+        lambda w: np.dot(measures, w) - errors, [0.01, 1, 0.5], bounds=(LEAST_WEIGHTS, 5), loss="soft_l1", f_scale=0.03
     )
     print(f"Confidence is {np.abs(fit.fun).mean():.3f} from Dice on {len(errors)} held-out masks")
     return {"error_weights": fit.x.round(3).tolist(), "organs": organs}
