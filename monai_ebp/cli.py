@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _import_quickly() -> None:
-    """MONAI makes a million lasting objects. Keeping the collector off them saves a second, at the start and the end."""
+    """MONAI makes a great many lasting objects. Keeping the collector off them speeds both the start and the exit."""
     gc.disable()
     import_module("monai_ebp.api")
     gc.freeze()

@@ -53,7 +53,7 @@ def shipped_network(device: torch.device) -> Any:
 def zoom_for(network: ElasticBoundaryNet, scene: Scene, organ: int) -> Zoom:
     """Return the zoom network for an organ, which it may not know. Weights without one borrow the shipped one."""
     name = None if organ == ANY else organ_key(list(network.organs)[organ])
-    owner = network if network.zoom is not None else shipped_network(scene.image.values.device)
+    owner: Any = network if network.zoom is not None else shipped_network(scene.image.values.device)
     known = (index for index, own in enumerate(owner.organs) if organ_key(own) == name and owner.zoom.knows(index))
     return Zoom(owner.zoom, scene, next(known, ANY))
 

@@ -106,6 +106,6 @@ def find_organs(
         logits = fine.values.logit(_SUREST).lerp_(coarse.logit(_SUREST), calibration.locator_share(names[organ]))
         inside = logits > 0
         kept = main_pieces(fine.holding(inside if box is None else inside & box.covers(fine.grid, logits.device)), 0.1)
-        logits = fine.holding(torch.where(kept, logits, -logits.abs()))
-        finds[organ] = Find(finds[organ].located, logits, doubts(logits.values.sigmoid(), fine.values, coarse))
+        logits = torch.where(kept, logits, -logits.abs())
+        finds[organ] = Find(finds[organ].located, fine.holding(logits), doubts(logits.sigmoid(), fine.values, coarse))
     return finds

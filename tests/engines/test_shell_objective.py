@@ -8,6 +8,7 @@ from monai_ebp.engines.joint_objective import JointObjective
 from monai_ebp.engines.locator_objective import LocatorObjective
 from monai_ebp.engines.optimizer import ConvolutionMuon
 from monai_ebp.engines.shell_objective import ShellObjective
+from monai_ebp.inferers.coarse import CoarseMap
 from monai_ebp.networks.boundary import ElasticBoundaryNet, PaperBoundaryNet
 from monai_ebp.shells.shells import Shells
 from monai_ebp.simulation.cases import augment, crop_to_organ
@@ -77,15 +78,17 @@ def test_some_augmented_scans_end_short_of_their_organs():
 def test_both_networks_learn_a_ball():
     network = small_network()
     objective, cases = both_objectives(network, [16, 16, 16], augmented=False), [ball_case(network)] * 2
-    optimizer, history = ConvolutionMuon(network.parameters(), 0.02), []
+    optimizer = ConvolutionMuon(network.parameters(), 0.02)
     for _ in range(80):
         optimizer.zero_grad()
         losses = objective(cases, 0.0)
         sum(losses.values()).backward()
         optimizer.step()
-        history.append(float(losses["locator"].detach()))
-    assert sum(history[-10:]) < 0.4 * sum(history[:10])
     image = cases[0]["training_case"].image
+    with torch.no_grad():
+        found = CoarseMap.of(image, network.eval().locator).probability(0, image.grid).values > 0.5
+    ball = cases[0]["training_case"].labels.values > 0
+    assert 2 * (found & ball).sum() / (found.sum() + ball.sum()) > 0.8
     for radius_mm in (16.0, 24.0):
         step_mm, _ = network.eval().steps(image, Shells.spheres(CENTRE[None], radius_mm, network.grid), 0)
         assert abs(radius_mm + float(step_mm.detach().mean()) - 20) < 3.5

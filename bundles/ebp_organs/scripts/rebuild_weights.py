@@ -91,7 +91,7 @@ def run_bundle(config: str, **settings: Any) -> None:
 
 
 def joined(work: Path, rounds: int, unseen: bool = False) -> Any:
-    """Return the model after so many rounds. With ``unseen``, each network is as it was before it saw ``VALIDATION``."""
+    """Return the model after so many rounds; with ``unseen``, each network as it was before it saw ``VALIDATION``."""
     model, spoilt = ElasticBoundaryNet(ORGANS, **NETWORK).eval(), set()
     for index, plan in enumerate(ROUNDS[:rounds]):
         spoilt |= plan.parts.keys() if unseen and not plan.held_out else set()
