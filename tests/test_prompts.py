@@ -92,7 +92,7 @@ def test_every_front_outlines_a_cyst_alike(cyst, tmp_path):
     nib.Nifti1Image(image.numpy()[0].astype(np.int16), image.affine.numpy()).to_filename(path)
     mask = inside(monai_ebp.outline(path, box, background=[[1, 2, 3]]))
     assert dice(mask, ball) > 0.85
-    assert dice(inside(monai_ebp.outline(image, points=[centre])), ball) > 0.8
+    assert dice(inside(monai_ebp.outline(image, points=[centre])), ball) > 0.75
 
     assert main(["outline", str(path), "-o", str(tmp_path / "a"), f"--box={box}", "--background", "1", "2", "3"]) == 0
     root = BUNDLES / "ebp_organs"

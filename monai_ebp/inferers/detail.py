@@ -104,8 +104,8 @@ def find_organs(
     for organ, fine in _detailed_probabilities(scene.image, network.detail, extents).items():
         coarse = scene.coarse.probability(organ, fine.grid).values
         logits = fine.values.logit(_SUREST).lerp_(coarse.logit(_SUREST), calibration.locator_share(names[organ]))
-        inside = logits > 0
-        kept = main_pieces(fine.holding(inside if box is None else inside & box.covers(fine.grid, logits.device)), 0.1)
+        inside = logits > 0 if box is None else (logits > 0) & box.covers(fine.grid, logits.device)
+        kept = main_pieces(fine.holding(inside), calibration.least_piece(names[organ]))
         logits = torch.where(kept, logits, -logits.abs())
         finds[organ] = Find(finds[organ].located, fine.holding(logits), doubts(logits.sigmoid(), fine.values, coarse))
     return finds

@@ -37,8 +37,8 @@ class Calibration:
     Args:
         error_weights: the expected Dice error is the first of these, plus the others times the two `doubts`.
         organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs'),
-            ``locator_share`` (the weight of the locator's logits beside the detail network's)
-            and ``shell_share`` (how far shells move its surface; at 0 they are not run).
+            ``one_piece`` (it is thick, and no scan cuts it in two), ``locator_share`` (the weight of the locator's logits
+            beside the detail network's) and ``shell_share`` (how far shells move its surface; at 0, none run).
     """
 
     error_weights: Sequence[float] = (0.0, 1.0, 0.5)
@@ -52,6 +52,10 @@ class Calibration:
     def confidence(self, measures: Sequence[float]) -> float:
         """Return the expected Dice of a mask with these `doubts`."""
         return max(1 - sum(weight * each for weight, each in zip(self.error_weights, (1, *measures), strict=True)), 0.0)
+
+    def least_piece(self, name: str) -> float:
+        """Return the share of an organ's largest piece that another must have to be kept."""
+        return 1.0 if self.organs.get(name, {}).get("one_piece") else 0.1
 
     def locator_share(self, name: str) -> float:
         """Return the weight of the locator's logits for an organ."""

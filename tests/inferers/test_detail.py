@@ -65,3 +65,13 @@ def test_the_table_is_no_part_of_the_body():
     values[10:60, 25:50], values[:, 4:6] = 0, 1
     low, high = body_grid(Field(values, GRID.voxel_to_world), 12.0).corners_world().aminmax(dim=0)
     assert 30 < low[1] < 55 and 95 < high[1] < 110
+
+
+@pytest.mark.parametrize("one_piece", [False, True])
+def test_a_look_alike_beside_an_organ_that_is_always_in_one_piece_is_dropped(one_piece):
+    network = ElasticBoundaryNet({str(organ): organ + 1 for organ in BALLS}, detail_mm=(2, 2, 2))
+    network.settings["calibration"] = {"organs": {"0": {"one_piece": one_piece}}}
+    network.locator.forward = network.detail.forward = labelling([], 6.0)
+    hu = (ball(0, GRID) | ball(1, GRID)) * 187.5 * 0.33 - 12.5
+    logits = find_organs(network, Scene.of(Field(hu, GRID.voxel_to_world), network), [0])[0].logits
+    assert (logits.sample(torch.tensor([BALLS[0][0], BALLS[1][0]])) > 0).tolist() == [True, not one_piece]

@@ -24,13 +24,25 @@ LEAST_GAIN = 0.003
 """All organs have one locator share, except one that gains this much Dice from another in every case."""
 LEAST_MENDED = 0.02
 """Shells are run for an organ only if they raise its mean Dice, and mend this share of a case's error on average."""
+THIN_CM2 = 10
+"""The mask of an organ with a smaller cross-section often has gaps, so all its pieces are kept."""
 LEAST_WEIGHTS = (0, 0, 0.2)
 """Two scans show few gross errors, so a disagreement between the networks always costs some confidence."""
 
 
+def _falls_apart(voxels: np.ndarray) -> list[bool]:
+    """For six places at which a scan might end, tell whether (M, 3) voxels then have a second large piece."""
+    mask = np.zeros(np.ptp(voxels, axis=0) + 1, bool)
+    mask[tuple((voxels - voxels.min(0)).T)] = True
+    levels = np.quantile(voxels[:, 2] - voxels[:, 2].min(), [0.25, 0.5, 0.75]).astype(int)
+    parts = [part for level in levels for part in (mask[..., : level + 1], mask[..., level:])]
+    sizes = [np.bincount(ndimage.label(part)[0][part]) for part in parts]
+    return [(each >= 0.1 * each.max()).sum() > 1 for each in sizes]
+
+
 def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict[str, dict[str, Any]]:
-    """Return each organ's ``usual_ml`` and ``place_mm`` over whole label maps."""
-    volumes, places, cut = defaultdict(list), defaultdict(list), defaultdict(list)
+    """Return each organ's ``usual_ml``, ``place_mm`` and ``one_piece`` over whole label maps."""
+    volumes, places, cut, apart, sections = (defaultdict(list) for _ in range(5))
     for path in label_maps:
         label = read_label(path)
         voxels, voxel_ml = label.as_tensor()[0, ::2, ::2], 4 * float(label.affine.det().abs()) / 1000
@@ -46,6 +58,8 @@ def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict
             volumes[name].append(len(each) * voxel_ml)
             places[name].append((centres[name] - origin).numpy())
             cut[name].append(int(each[:, 2].max()) == voxels.shape[2] - 1)
+            sections[name].append(volumes[name][-1] / len(each[:, 2].unique()) / float(label.pixdim[2]) * 10)
+            apart[name] += _falls_apart(each.numpy())
     organs = {}
     for name in values:
         low, middle, high = np.quantile(np.log(volumes[name]), [0.16, 0.5, 0.84])
@@ -53,6 +67,7 @@ def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict
         longer = 4 if np.mean(cut[name]) > 0.5 else 1  # it goes on into the chest
         usual_ml = [float(f"{ml:.2g}") for ml in (np.exp(middle - spread), longer * np.exp(middle + spread))]
         organs[name] = {"usual_ml": usual_ml, "place_mm": np.median(places[name], 0).round().tolist()}
+        organs[name]["one_piece"] = bool(np.mean(apart[name]) < 0.01 and np.median(sections[name]) > THIN_CM2)
     return organs
 
 
