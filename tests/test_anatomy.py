@@ -43,6 +43,8 @@ def test_the_shells_improve_on_the_coarse_mask(scan, sample_mask):
     for stage in ("coarse_dice", "zoom_dice"):
         assert spleen["dice"] + liver["dice"] > spleen[stage] + liver[stage]
     assert item["result"]["notes"] == []
+    for entry in item["result"]["structures"].values():
+        assert entry["found"] == (entry["volume_ml"] >= 1) == bool((item["pred"] == entry["label"]).any())
     assert item["result"]["structures"]["aorta"]["found"]
 
 

@@ -28,7 +28,7 @@ from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.networks.zoom import ANY
 from monai_ebp.paths import BUNDLES
 from monai_ebp.shells.directions import DirectionGrid
-from monai_ebp.shells.organ import OrganShells, Prompt
+from monai_ebp.shells.organ import SMALLEST_ML, OrganShells, Prompt
 from monai_ebp.shells.pivots import inner_pivots
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.calibration import Calibration, doubts
@@ -38,7 +38,6 @@ __all__ = ["PROMPTS_KEY", "ElasticBoundaryInferer", "PivotGridInferer", "no_shel
 
 _COLLAPSED_SHARE = 0.25
 """A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the surface."""
-_SMALLEST_ML = 1.0
 _SAME_FIND, _OTHER_FIND = 0.1, 0.6
 """Dice errors between two masks in a box: under the first the finer one stands, and over the second the box's."""
 _NO_ORGAN = "the box or click holds no organ that the weights know: name the organ, or use outline for any structure"
@@ -175,7 +174,7 @@ class ElasticBoundaryInferer(ShellInferer):
         logits = find.logits
         start = result.coarse if logits is None else logit_depth(logits)
         extent = extent_world(start)
-        if start is None or extent is None or (_volume_ml(start) < _SMALLEST_ML and not prompt.kind):
+        if start is None or extent is None or (_volume_ml(start) < SMALLEST_ML and not prompt.kind):
             return result
 
         region = scene.image.grid.around(extent, FAR_MM)

@@ -11,7 +11,10 @@ from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.shells.shells import Shells
 
-__all__ = ["Edit", "OrganShells", "Prompt"]
+__all__ = ["SMALLEST_ML", "Edit", "OrganShells", "Prompt"]
+
+SMALLEST_ML = 1.0
+"""A smaller find is dropped, unless it was prompted."""
 
 
 @dataclass(frozen=True, eq=False)

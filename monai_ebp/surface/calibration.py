@@ -37,8 +37,8 @@ class Calibration:
     Args:
         error_weights: the expected Dice error is the first of these, plus the others times the two `doubts`.
         organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs'),
-            ``one_piece`` (it is thick, and no scan cuts it in two), ``locator_share`` (the weight of the locator's logits
-            beside the detail network's) and ``shell_share`` (how far shells move its surface; at 0, none run).
+            ``one_piece`` (it is thick, and no scan cuts it in two), ``locator_share`` (the weight of the locator's
+            logits beside the detail network's) and ``shell_share`` (how far shells move its surface; at 0, none run).
     """
 
     error_weights: Sequence[float] = (0.0, 1.0, 0.5)

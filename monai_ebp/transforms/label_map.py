@@ -16,7 +16,7 @@ from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.inferers.prompted import PROMPTS_KEY
-from monai_ebp.shells.organ import OrganShells
+from monai_ebp.shells.organ import SMALLEST_ML, OrganShells
 from monai_ebp.surface.confidence import shell_agreement, shell_confidence
 from monai_ebp.surface.voxels import paint_surfaces
 
@@ -90,6 +90,9 @@ class MakeLabelMap(Transform):
         cut_off = any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
         cut_off = cut_off or _meets_padding(mask, scan[window])
         volume_ml = int(mask.count_nonzero()) * labels.grid.voxel_ml
+        if volume_ml < SMALLEST_ML and organ.start is not None and not organ.prompt.kind:  # all that neighbours left
+            labels.values[window].masked_fill_(mask, 0)
+            return None
         agreement, confidence = None, organ.confidence
         if organ.surface is not None and len(organ.shells):
             agreement = shell_agreement(organ.shells, organ.surface)
