@@ -12,9 +12,10 @@ import monai_ebp
 from monai_ebp import InputError
 from monai_ebp.cli import main
 from monai_ebp.data.volumes import read_ct, read_label
+from monai_ebp.inferers import OutlineInferer, shipped_network
 from monai_ebp.inferers.coarse import CoarseMap
 from monai_ebp.paths import BUNDLES
-from monai_ebp.transforms import RefineMaskd, loading
+from monai_ebp.transforms import AttachPrompts, RefineMaskd, loading
 
 HEART = [64, 126, 68, 121, 50, 95]
 
@@ -133,3 +134,8 @@ def test_senseless_prompts_get_one_line(scan, spleen):
         with pytest.raises(InputError, match=cause) as caught:
             monai_ebp.outline(scan, **prompts)
         assert "\n" not in str(caught.value)
+
+
+def test_a_name_alone_outlines_nothing_and_says_why(scan):
+    with pytest.raises(InputError, match="needs a box"):
+        OutlineInferer()(AttachPrompts()(scan, "tail")[None], shipped_network(torch.device("cpu")))

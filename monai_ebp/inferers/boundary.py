@@ -124,7 +124,7 @@ class ElasticBoundaryInferer(ShellInferer):
         reuse = any(prompt.kind for prompt in prompts)
         scene = recall_scene(scan, network, settings, reuse, lambda: Scene.of(scan, network, self.situs_inversus))
         if not reuse:  # neighbouring organs share a pass
-            asked = [self._names(network).index(prompt.organ) for prompt in prompts if prompt.organ is not None]
+            asked = [organ for organ, name in enumerate(self._names(network)) if any(p.organ == name for p in prompts)]
             scene.answers.update({("find", organ): find for organ, find in find_organs(network, scene, asked).items()})
         if scene.as_stated:
             return [organ for prompt in prompts for organ in self._answer(network, scene, prompt)]

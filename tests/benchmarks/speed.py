@@ -157,7 +157,7 @@ class Bench:
         print("\n" + python(HERE / "drr_speed.py", self.given.scan, "--peers", *self.given.drr_peers))
 
     def xray(self):
-        print("\n" + python(HERE / "xray_speed.py", "--device", self.device))
+        print("\n" + python(HERE / "unproject_speed.py"))
 
     def scaling(self):
         slices, usual = 10 * self.ct.shape[-1], self.measured("all", self.given.scan)
