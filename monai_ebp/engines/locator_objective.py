@@ -29,8 +29,8 @@ class LocatorObjective(nn.Module):
         patches: patches in a step. Of more cases than that, those with the most organs are used.
         near_share: how often a patch lies near an organ.
         unusual_share: how often an organ is greatly enlarged, and how often one is removed.
-        mixed_share: how often two patients' patches round one organ exchange a part. With few patients, a network
-            otherwise learns their layouts by heart.
+        long_run: for thousands of steps, in which a network would learn a few patients by heart. It deforms them more,
+            lets two exchange a part of their patches, and gives the loss a memory. That holds back a short run.
         part: which of the model's locators learns, ``"locator"`` or ``"detail"``.
         key: where each item holds its ``TrainingCase``.
     """
@@ -42,14 +42,14 @@ class LocatorObjective(nn.Module):
         patches: int = 2,
         near_share: float = 0.72,
         unusual_share: float = 0.15,
-        mixed_share: float = 0.4,
+        long_run: bool = False,
         part: str = "locator",
         key: str = "training_case",
     ) -> None:
         super().__init__()
         self.network, self.part, self.patch, self.patches, self.key = network, part, tuple(patch), patches, key
-        self.near_share, self.unusual_share, self.mixed_share = near_share, unusual_share, mixed_share
-        self.loss = PartialLabelLoss()
+        self.near_share, self.unusual_share, self.long_run = near_share, unusual_share, long_run
+        self.loss = PartialLabelLoss() if long_run else PartialLabelLoss(None)
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
         """Return the loss of one step, ``progress`` (0 to 1) of the way through training."""
@@ -59,8 +59,10 @@ class LocatorObjective(nn.Module):
         ranked = sorted((item[self.key] for item in cases), key=lambda case: -len(case.pivots_world))
         drawn = [ranked[index % len(ranked)] for index in range(self.patches)]
         organs = [self._draw_organ(case) for case in drawn]
-        mixed = chance(self.mixed_share) and all(
-            organs[0] in case.pivots_world and case.labelled.equal(drawn[0].labelled) for case in drawn
+        mixed = (
+            self.long_run
+            and chance(0.4)
+            and all(organs[0] in case.pivots_world and case.labelled.equal(drawn[0].labelled) for case in drawn)
         )
         organs = [organs[0]] * len(drawn) if mixed else organs
         patches = [self._draw(locator, case, organ) for case, organ in zip(drawn, organs, strict=True)]
@@ -77,7 +79,7 @@ class LocatorObjective(nn.Module):
         return organs[int(uniform(0, len(organs)))] if organs and chance(self.near_share) else None
 
     def _draw(self, locator: Locator, case: TrainingCase, near: int | None) -> tuple[Tensor, Tensor]:
-        image, motion = case.image, draw_motion((0.8, 1.25), 0.11, 1.5)
+        image, motion = case.image, draw_motion((0.8, 1.25), 0.11, 1.5) if self.long_run else draw_motion()
         half = torch.tensor(self.patch) * torch.tensor(locator.spacing_mm) / 2
         if near is None:
             unit = (2 * torch.rand(3) - 1) * torch.tensor([0.5, 0.3, 0.9])
@@ -89,7 +91,7 @@ class LocatorObjective(nn.Module):
             image = cut_short(image, centre, 0.9 * float(half[2]))
         corners = apply_affine(motion, centre).double() + torch.stack([-half, half])
         grid = VoxelGrid.covering(corners, locator.spacing_mm, locator.multiple)
-        points = warped_points(grid, motion, uniform(2, 15), image.values.device)
+        points = warped_points(grid, motion, uniform(2, 15) if self.long_run else uniform(0, 11), image.values.device)
         organs = list(case.pivots_world)
         if organs and chance(self.unusual_share):
             points = swell(points, case.pivots_world[organs[int(uniform(0, 1) ** 2 * len(organs))]])

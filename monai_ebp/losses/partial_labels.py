@@ -12,10 +12,11 @@ class PartialLabelLoss(nn.Module):
     """Cross-entropy plus batch Dice, in which an organ that a case does not label is merged with the background.
 
     A batch of patches lacks most organs, and plain Dice would spend its gradient on their faintest traces. So each
-    organ's sums are added to their mean over the earlier batches, which fades by ``memory`` a batch.
+    organ's sums are added to their mean over the earlier batches, which fades by ``memory`` a batch. None gives plain
+    Dice, which clears false finds sooner.
     """
 
-    def __init__(self, memory: float = 0.95) -> None:
+    def __init__(self, memory: float | None = 0.95) -> None:
         super().__init__()
         self.memory = memory
         self._usual: Tensor | None = None
@@ -36,6 +37,8 @@ class PartialLabelLoss(nn.Module):
         )
         predicted = ((scanned[:, None] @ probability)[:, 0] * (1 - as_background)).sum(0)
         sums = torch.stack([2 * shared, predicted + true])[:, 1:]
+        if self.memory is None:
+            return 2 * cross_entropy + 1 - ((sums[0] + 10) / (sums[1] + 10)).mean()
         self._usual = sums.detach() if self._usual is None else sums.detach().lerp(self._usual, self.memory)
         overlap, size = sums + self._usual + 10
         return 2 * (cross_entropy + 1 - (overlap / size).mean())

@@ -18,7 +18,7 @@ BALL = (torch.stack(torch.meshgrid(*[torch.arange(32.0)] * 3, indexing="ij")) - 
     ("part", "objective"),
     [
         ("locator", lambda network: LocatorObjective(network, (24, 24, 24), unusual_share=0.3)),
-        ("detail", lambda network: LocatorObjective(network, (24, 24, 24), mixed_share=0.5, part="detail")),
+        ("detail", lambda network: LocatorObjective(network, (24, 24, 24), long_run=True, part="detail")),
         ("zoom", lambda network: ZoomObjective(network, 3, unnamed_share=0.4)),
         ("pose", lambda network: PoseObjective(network, 2)),
     ],

@@ -69,7 +69,7 @@ ROUNDS = [
     ),
     Round(
         {
-            "locator": {"epochs": 22, "learning_rate": 0.003, "unusual_share": 0.15},
+            "locator": {"epochs": 22, "long_run": True, "learning_rate": 0.003, "unusual_share": 0.15},
             "detail": {"epochs": 55},
             "zoom": {"epochs": 25, "learning_rate": 0.003, "unnamed_share": 0.65, "unusual_share": 0.1},
             "shells": {"epochs": 35, "learning_rate": 0.003, "organ_weights": LARGE_ORGANS},
