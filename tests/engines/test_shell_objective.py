@@ -79,11 +79,12 @@ def test_both_networks_learn_a_ball():
     network = small_network()
     objective, cases = both_objectives(network, [16, 16, 16], augmented=False), [ball_case(network)] * 2
     optimizer = ConvolutionMuon(network.parameters(), 0.02)
-    for _ in range(80):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 100)
+    for step in range(100):
         optimizer.zero_grad()
-        losses = objective(cases, 0.0)
-        sum(losses.values()).backward()
+        sum(objective(cases, step / 100).values()).backward()
         optimizer.step()
+        schedule.step()
     image = cases[0]["training_case"].image
     with torch.no_grad():
         found = CoarseMap.of(image, network.eval().locator).probability(0, image.grid).values > 0.5
