@@ -21,7 +21,7 @@ from monai_ebp.surface.pieces import main_pieces
 
 __all__ = ["Find", "find_organs"]
 
-_MARGIN_MM = torch.tensor([[-10.0], [10.0]], dtype=torch.float64)
+_MARGIN_MM = 10.0
 _LEAST_SIDE_MM = 80.0
 """The network needs about this much of the scan round a small organ to know it."""
 _SUREST = 2e-3
@@ -58,9 +58,9 @@ def _detailed_probabilities(image: Field, network: Locator, extents_world: Mappi
     """Return each organ's probabilities in a windowed scan, round its (2, 3) lowest and highest coordinates."""
     limits = _span([image.grid.corners_world()])
     boxes = {}
-    for organ, extent in extents_world.items():
-        spare = ((_LEAST_SIDE_MM - extent.diff(dim=0)) / 2).clamp(min=_MARGIN_MM[1]) * _MARGIN_MM.sign()
-        boxes[organ] = (extent + spare).clamp(limits[0], limits[1])
+    for organ, (low, high) in extents_world.items():
+        spare = ((_LEAST_SIDE_MM - (high - low)) / 2).clamp(min=_MARGIN_MM)
+        boxes[organ] = torch.stack([low - spare, high + spare]).clamp(limits[0], limits[1])
     found = {}
     for organs, box in _groups(boxes).items():
         labelled = CoarseMap.of(image, network, box)
