@@ -86,6 +86,19 @@ def test_a_chest_that_leaves_the_picture_is_cut_off(views, one_view):
     assert not one_view["cut_off"]
 
 
+@pytest.mark.parametrize("facing", [ImageOps.mirror, Image.Image.copy])
+def test_a_lateral_view_that_leaves_out_the_front_of_the_chest_is_cut_off(views, facing):
+    found = report(views[0], facing(views[1].crop((70, 0, 192, 192))))
+    assert found["cut_off"]
+    assert "edge of the lateral" in found["notes"]
+
+
+def test_views_that_may_not_match_get_the_interval_of_one(views, one_view):
+    found = report(views[0], views[1].resize((157, 157)))
+    assert "may not match" in found["notes"]
+    assert np.divide(*found["interval_ml"]) == pytest.approx(np.divide(*one_view["interval_ml"]), abs=1e-3)
+
+
 @pytest.mark.parametrize("pixel_mm", [0.5, 5])
 def test_an_impossible_chest_has_no_volume(views, pixel_mm):
     found = report(views[0], pixel_mm=pixel_mm)

@@ -89,7 +89,7 @@ class FilmBatches:
         films, laterals, real_films = (F.adaptive_avg_pool2d(x, self.film_size) for x in (films, laterals, real_films))
         return FilmBatch(
             *(films, targets, laterals, thickness, ratios, real_films, real_masks),
-            *(images, F.pad(kinds, (len(frontal), 0)), torch.cat([frontal[len(frontal) // 4 :], sides[:each]])),
+            *(images, F.pad(kinds, (len(frontal), 0)), torch.cat([frontal[len(frontal) // 4 :], sides])),
         )
 
     @staticmethod

@@ -83,7 +83,8 @@ class UnprojectionObjective(nn.Module):
                 )
                 losses["two_views"] = self.loss(fused.logits.float(), batch.targets)
                 losses["thickness"] = _THICKNESS_WEIGHT * _flat_loss(fused.thickness, batch.lateral_thickness)
-                losses["handedness"] = _CHECK_WEIGHT * F.softplus(-network.unmirrored(batch.unmirrored)).mean()
+                sides = [network.unmirrored(batch.unmirrored), network.bows_left(batch.lateral_thickness)]
+                losses["handedness"] = _CHECK_WEIGHT * F.softplus(-torch.cat(sides)).mean()
             else:
                 logits, losses = network.fit(batch.films, batch.targets)
                 fields = [network.field(masked) if len(masked) else network.projection(logits.detach().sigmoid())]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -22,6 +22,7 @@ _LEAST_BELIEF = 0.5  # that an image is a frontal film
 _LEAST_LATERAL_BELIEF = 0.05  # the check has seen only rendered lateral views, so it is given less say
 _MIRRORED_LOGIT = -3.0
 _DOUBTFUL_HEIGHTS, _OTHER_HEIGHTS = 0.15, 0.25  # differences in log height between the views
+_SHADOW_LOGIT = -2.0  # of the share of a lateral ray in the structure: about 45 mm of a chest
 _MOST_SAMPLES = 1024
 
 
@@ -36,6 +37,7 @@ class Unprojection:
         volume_error: How far the calibrated 90% interval of log volume reaches below and above, if there is one.
         mirrored: The heart lies on the film's left.
         notes: Doubts about the lateral view.
+        lateral_projection: (columns, rows) logits of the structure's shadow on the lateral view, if there is one.
     """
 
     structure: str
@@ -44,6 +46,7 @@ class Unprojection:
     volume_error: float | list[float] | None
     mirrored: bool = False
     notes: tuple[str, ...] = ()
+    lateral_projection: Tensor | None = None
 
 
 class UnprojectionInferer(Inferer):
@@ -79,17 +82,21 @@ class UnprojectionInferer(Inferer):
             samples = network.sample(film, self.samples, generator).sigmoid()[:, 0]
             return Unprojection(settings["structure"], samples, network.field(film)[0, 0], settings["volume_error"])
 
-        handedness, notes = network.unmirrored(torch.cat([film, lateral])).tolist(), []
-        mirrored = self.check and handedness[0] < _MIRRORED_LOGIT
-        film, lateral = film.flip(2) if mirrored else film, lateral.flip(2) if handedness[-1] < 0 else lateral
-        logits, field, seen = network.unproject(film, lateral, side.width_ratio, self.samples, generator)
-        if self.check and len(lateral):
-            notes = [*_check_lateral(lateral, network, side), *_check_heights(side.width_ratio / seen, name, side)]
+        mirrored = self.check and float(network.unmirrored(film)) < _MIRRORED_LOGIT
+        faces_right = len(lateral) > 0 and not network.faces_left(lateral)
+        film, lateral = film.flip(2) if mirrored else film, lateral.flip(2) if faces_right else lateral
+        logits, field, fused = network.unproject(film, lateral, side.width_ratio, self.samples, generator)
         samples, field = logits.sigmoid_()[:, 0], field[0, 0]
         if mirrored:
             samples, field = samples.flip(2), field.flip(0)
-        error = settings["two_view_error" if len(lateral) else "volume_error"]
-        return Unprojection(settings["structure"], samples, field, error, mirrored, tuple(notes))
+        result = Unprojection(settings["structure"], samples, field, settings["volume_error"], mirrored)
+        if fused is None:
+            return result
+        heights = side.width_ratio / float(fused.width_ratio.mean())
+        notes = (*_check_lateral(lateral, network, side), *_check_heights(heights, name, side)) if self.check else ()
+        error = settings["volume_error" if notes else "two_view_error"]  # a doubtful view narrows nothing
+        shadow = fused.thickness[0, 0].flip([0] * faces_right) - _SHADOW_LOGIT
+        return replace(result, volume_error=error, notes=notes, lateral_projection=shadow)
 
 
 def _check_frontal(film: Tensor, network: Any, name: str) -> None:

@@ -14,19 +14,19 @@ from monai_ebp.projection.render import grid_points, sample_volume
 __all__ = ["calibrate_volume_error", "target_on_grid"]
 
 
-# The shares of estimates that may miss. One view makes shallow chests too large, so that side gets the longer reach.
-_TOO_LARGE, _TOO_SMALL = 0.03, 0.07
-
-
-def calibrate_volume_error(volume_ratios: Sequence[float]) -> list[float]:
-    """How far a 90% interval of log volume reaches below and above an estimate.
+def calibrate_volume_error(
+    volume_ratios: Sequence[float], too_large: float = 0.05, too_small: float = 0.05
+) -> list[float]:
+    """How far an interval of log volume reaches below and above an estimate.
 
     Args:
         volume_ratios: Estimated over true volume, for cases that the model never saw. No distribution is assumed.
+        too_large: The share of estimates that may lie so high that the interval misses.
+        too_small: The share that may lie so low.
     """
     if len(volume_ratios) < 20 or min(volume_ratios) <= 0:
         raise InputError("calibration needs 20 or more held-out cases, none with an empty prediction")
-    high, low = np.quantile(np.log(volume_ratios), [1 - _TOO_LARGE, _TOO_SMALL], method="weibull")
+    high, low = np.quantile(np.log(volume_ratios), [1 - too_large, too_small], method="weibull")
     return [max(float(high), 0.0), max(-float(low), 0.0)]
 
 

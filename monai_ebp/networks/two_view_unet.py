@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +13,31 @@ from torch import Tensor, nn
 from monai_ebp.networks.compact_unet import CompactUNet, convolution
 from monai_ebp.networks.depth_unet import DepthUNet, draw_logits, spread_loss
 from monai_ebp.networks.unprojector import FilmCheck
-from monai_ebp.projection.alignment import align_lateral, depth_in_chest
+from monai_ebp.projection.alignment import align_lateral, bow, depth_in_chest
 from monai_ebp.projection.impostors import KINDS
 
 __all__ = ["Fused", "TwoViewUNet", "ViewFusion"]
 
 _LAYERS, _PRODUCTS, _SOLID = 24, 12, 16
 _CHEST_DEVIATIONS = 2.4  # in depth, from the middle of the structure to beyond its edge
+_BOW_GAIN = 60.0
+_SHIFTS = ((0, 0), (1, 1), (-1, 2), (2, -1))  # in voxels. Each meets the U-Net's strides in another phase
+
+
+def _shifted(images: Tensor, direction: int, size: int) -> Tensor:
+    """Move each of (shifts, ..., columns, rows) by its own of ``_SHIFTS``, on a grid of side ``size``."""
+    side = images.shape[-1]
+    places = (torch.arange(side) - direction * side // size * torch.tensor(_SHIFTS)[..., None]).clamp(0, side - 1)
+    moves = zip(images, places.to(images.device), strict=True)
+    return torch.stack([image.index_select(-2, columns).index_select(-1, rows) for image, (columns, rows) in moves])
+
+
+def _in_layout(values: Tensor, layout: torch.memory_format) -> Tensor:
+    """Lay ``values`` out anew, and give their gradient the old layout. Layers that mix two are several times slower."""
+    if values.requires_grad:
+        old = values.detach()
+        values.register_hook(lambda gradient: torch.empty_like(old).copy_(gradient))
+    return values.contiguous(memory_format=layout)
 
 
 @dataclass(frozen=True)
@@ -57,11 +74,15 @@ class ViewFusion(nn.Module):
         self.grow, self.factors = nn.Linear(_SOLID, 64), nn.Linear(_SOLID, rank)
         nn.init.zeros_(self.grow.weight)
 
+    def read_lateral(self, lateral: Tensor) -> tuple[Tensor, Tensor]:
+        """`Fused.thickness`, and the other maps that are taken from a lateral view's features."""
+        thickness, rest = self.lateral(lateral).float().split([1, 1 + _PRODUCTS + _SOLID], dim=1)
+        return 2 * thickness - 2, rest
+
     def forward(self, frontal: Tensor, lateral: Tensor, frontal_thickness: Tensor, stated: Tensor) -> Fused:
         """The last two arguments are those of :func:`~monai_ebp.projection.alignment.align_lateral`."""
         layers, front_solid = self.frontal(frontal).split([_LAYERS + _PRODUCTS, _SOLID], dim=1)
-        thickness, rest = self.lateral(lateral).float().split([1, 1 + _PRODUCTS + _SOLID], dim=1)
-        thickness = 2 * thickness - 2
+        thickness, rest = self.read_lateral(lateral)
         share = thickness.detach().sigmoid()
         aligned, width_ratio = align_lateral(torch.cat([share, rest], dim=1), share[:, 0], frontal_thickness, stated)
         share, nudge, products, side_solid = aligned.split([1, 1, _PRODUCTS, _SOLID], dim=1)
@@ -109,6 +130,7 @@ class TwoViewUNet(DepthUNet):
         self.settings |= {"two_view_error": two_view_error, "offsets": list(offsets)}
         self.check, self.handedness = FilmCheck(len(KINDS)), FilmCheck(1)
         self.lateral_code = nn.Parameter(0.3 * torch.randn(width, 1, 1))
+        self.bow_weight = nn.Parameter(torch.zeros(()))
         self.fusion = ViewFusion(size, 2 * width, rank)
         self.field_features = nn.Conv2d(2 * width, 15, 1)
         self.field_edge = nn.Sequential(
@@ -120,11 +142,12 @@ class TwoViewUNet(DepthUNet):
         body = CompactUNet(2, widths, (2, 3, 4, 4, 2, 2, 2)[:levels])
         return nn.Sequential(body, convolution(2, width, 2 * width, 1))
 
-    def _encode(self, films: Tensor, laterals: Tensor) -> tuple[Tensor, ...]:
-        """Both kinds pass together, so that batch norm sees one mixture."""
-        inputs = torch.cat([self._embed(films), self._embed(laterals) + self.lateral_code])
-        features = self.body(inputs.contiguous(memory_format=torch.channels_last))
-        return tuple(features.split([len(films), len(laterals)]))
+    def _encode(self, *batches: Tensor) -> tuple[Tensor, ...]:
+        """The features of each batch; the last holds the laterals. They pass together, as one mixture for the norms."""
+        inputs = torch.cat([self._embed(torch.cat(batches[:-1])), self._embed(batches[-1]) + self.lateral_code])
+        unet, widen = self.body.children()
+        features = widen(_in_layout(unet(_in_layout(inputs, torch.channels_last)), torch.contiguous_format))
+        return tuple(features.split([len(batch) for batch in batches]))
 
     def _fuse(self, features: Tensor, logits: Tensor, lateral_features: Tensor, stated: Tensor) -> Fused:
         return self.fusion(features, lateral_features, logits.detach()[:, 0].float().sigmoid().mean(1), stated)
@@ -140,6 +163,16 @@ class TwoViewUNet(DepthUNet):
         plain, mirrored = self.handedness(torch.cat([films, films.flip(2)]))[:, 0].chunk(2)
         return plain - mirrored
 
+    def bows_left(self, thickness: Tensor) -> Tensor:
+        """(B,) logits that a patient faces left, from the structure's lateral ``thickness`` (B, 1, columns, rows)."""
+        return _BOW_GAIN * self.bow_weight * bow(thickness[:, 0])
+
+    def faces_left(self, lateral: Tensor) -> bool:
+        """For one view. The classifier knows only a few patients' tissue, so the structure's shape has a say too."""
+        features = self._encode(lateral[:0], torch.cat([lateral, lateral.flip(2)]))[1]
+        plain, mirrored = self.fusion.read_lateral(features)[0].sigmoid().chunk(2)
+        return bool(self.unmirrored(lateral) + self.bows_left(plain + mirrored.flip(2)) >= 0)
+
     def fit_views(
         self, films: Tensor, laterals: Tensor, stated: Tensor, targets: Tensor, real_films: Tensor
     ) -> tuple[Tensor, Fused, list[Tensor], dict[str, Tensor]]:
@@ -149,27 +182,33 @@ class TwoViewUNet(DepthUNet):
             The logits from one view; the result of both; the 2D logits of `real_films` or, if there are none, of
             `films`; and the network's own extra losses.
         """
-        features, lateral_features = self._encode(torch.cat([films, real_films]), laterals)
-        counts = [len(films), len(real_films)]
-        logits, real_logits = self._mean_logits(features).split(counts)
-        features, real_features = features.split(counts)
+        features, real_features, lateral_features = self._encode(films, real_films, laterals)
+        logits = self._mean_logits(features)
         fused = self._fuse(features, logits, lateral_features, stated)
-        fields = self._fields(*((real_features, real_logits) if counts[1] else (features.detach(), logits.detach())))
+        if len(real_films):
+            fields = self._fields(real_features, self._mean_logits(real_features))
+        else:
+            fields = self._fields(features.detach(), logits.detach())
         spread = spread_loss(logits, self._factors(features.detach()), targets)
         return logits, fused, fields, {"spread": spread + spread_loss(fused.logits, fused.factors, targets)}
 
     def unproject(
         self, film: Tensor, laterals: Tensor, stated: float, count: int, generator: torch.Generator | None = None
-    ) -> tuple[Tensor, Tensor, float]:
+    ) -> tuple[Tensor, Tensor, Fused | None]:
         """`sample` and `field` in one pass. ``laterals`` holds no view, or one whose patient faces left.
 
+        The logits are the mean over a few shifted copies of the views.
+
         Returns:
-            The samples, the 2D logits, and `Fused.width_ratio`, which is NaN for one view.
+            The samples, the 2D logits, and what both views give, if there are two, with the unshifted copy first.
         """
-        features, lateral_features = self._encode(film, laterals)
-        logits = self._mean_logits(features)
-        field, offset = self._fields(features, logits)[-1], self.settings["offsets"][len(laterals)]
-        if not len(laterals):
-            return draw_logits(logits - offset, self._factors(features), count, generator), field, math.nan
-        fused = self._fuse(features, logits, lateral_features, film.new_tensor([stated]))
-        return draw_logits(fused.logits - offset, fused.factors, count, generator), field, float(fused.width_ratio)
+        copies = [_shifted(view.expand(len(_SHIFTS), *view.shape), 1, self.size) for view in (film, laterals)]
+        features, lateral_features = self._encode(*(each.flatten(0, 1) for each in copies))
+        logits, fused = self._mean_logits(features), None
+        field = self._fields(features, logits)[-1]
+        if len(laterals):
+            fused = self._fuse(features, logits, lateral_features, film.new_full((len(_SHIFTS),), stated))
+        logits, factors = (fused.logits, fused.factors) if fused else (logits, self._factors(features))
+        logits, field = (_shifted(each, -1, self.size).mean(0, keepdim=True) for each in (logits, field))
+        samples = draw_logits(logits - self.settings["offsets"][len(laterals)], factors[:1], count, generator)
+        return samples, field, fused

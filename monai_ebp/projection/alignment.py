@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-__all__ = ["align_lateral", "depth_in_chest"]
+__all__ = ["align_lateral", "bow", "depth_in_chest"]
 
 _FAINT = 0.02  # a thickness, as a share of the film's width, that counts for nothing
 _HEIGHT_WEIGHT = 0.35  # of the scale that the heights give, which a breath changes, beside the one that the files state
@@ -55,6 +55,16 @@ def align_lateral(maps: Tensor, lateral: Tensor, frontal: Tensor, stated: Tensor
     rows = own_level[:, None] + (steps - level[:, None]) / seen[:, None]
     grid = torch.stack(torch.broadcast_tensors(rows[:, None, :], columns[:, :, None]), dim=-1)
     return F.grid_sample(maps, grid, padding_mode="border", align_corners=False), seen
+
+
+def bow(thickness: Tensor) -> Tensor:
+    """(B,) how far a structure's top and bottom lie to the right of its middle, in its own deviations.
+
+    Both ends of a lung lie at the back, so this tells which way a patient faces.
+    """
+    mass, steps = _mass(thickness), _centres(thickness)
+    across, down = ((steps - mean[:, None]) / std[:, None] for mean, std in map(_moments, (mass.sum(2), mass.sum(1))))
+    return torch.einsum("bcr,bc,br->b", mass, across, down.square()) / mass.sum((1, 2))
 
 
 def depth_in_chest(thickness: Tensor) -> Tensor:

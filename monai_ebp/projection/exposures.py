@@ -90,12 +90,14 @@ class Exposure:
         lengths_mm: (columns, rows) of the rays in the patient.
         field_mm: The width of the film at the isocentre.
         stated_field_mm: The width that its header would give.
+        source_depth_mm: See :class:`~monai_ebp.projection.geometry.Geometry`.
     """
 
     rays_mm: Tensor
     lengths_mm: Tensor
     field_mm: float
     stated_field_mm: float
+    source_depth_mm: float
 
 
 def _turn(angles_deg: Tensor) -> Tensor:
@@ -133,7 +135,8 @@ def _expose(
     rays = patient(torch.lerp(near[:, :, None].float(), far[:, :, None].float(), (JOINTS[:, None] + 1) / 2))
     coarse = torch.cat([rays.flatten(2), (far - near).norm(dim=-1, keepdim=True).float()], dim=-1)
     fine = F.interpolate(coarse[None].movedim(-1, 1), size, mode="bilinear", align_corners=True)[0].movedim(0, -1)
-    return Exposure(fine[..., :-1].unflatten(-1, (-1, 3)), fine[..., -1], field_mm, field_mm * (1 + error))
+    rays_mm = fine[..., :-1].unflatten(-1, (-1, 3))
+    return Exposure(rays_mm, fine[..., -1], field_mm, field_mm * (1 + error), geometry.source_depth_mm)
 
 
 def draw_frontal(patient: Patient, variation: Variation, size: int) -> Exposure:

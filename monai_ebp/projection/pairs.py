@@ -78,10 +78,11 @@ def _look_up(padded: Tensor, joints_voxel: Tensor, depths: Tensor) -> Tensor:
     return padded.view(-1).index_select(0, flat.view(-1)).view(len(depths), *joints_voxel.shape[:2])
 
 
-def _centred_target(padded: Tensor, joints_voxel: Tensor, size: int) -> Tensor:
+def _centred_target(padded: Tensor, joints_voxel: Tensor, size: int, exposure: Exposure) -> Tensor:
     """The target along the rays, with its centroid in the middle of the depth however the rays are bent."""
     depths = (torch.arange(size, device=padded.device) + 0.5) / size - 0.5
     profile = (_look_up(padded, joints_voxel[1::3, 1::3], depths) > 0.5).sum((1, 2))
+    profile = profile * (1 - depths * exposure.field_mm / exposure.source_depth_mm).square()  # the rays diverge
     return _look_up(padded, joints_voxel, depths + (profile * depths).sum() / profile.sum().clamp(min=1))
 
 
@@ -108,7 +109,7 @@ def render_pair(
         The film, and the target (1, depth, columns, rows) of side ``size``, which is as deep as the film is wide.
     """
     pooled = F.adaptive_avg_pool2d(exposure.rays_mm.flatten(-2)[None].movedim(-1, 1), size)[0].movedim(0, -1)
-    target = _centred_target(case["target"], _joints_voxel(case, pooled.unflatten(-1, (-1, 3))), size)[None]
+    target = _centred_target(case["target"], _joints_voxel(case, pooled.unflatten(-1, (-1, 3))), size, exposure)[None]
     film = render_film(case, exposure, extend)
     thickness_mm = F.interpolate(target.mean(1)[None], film.shape[1:], mode="bilinear")[0] * exposure.field_mm
     return film + thickness_mm * added_hu / -AIR_HU, target

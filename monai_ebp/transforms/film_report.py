@@ -51,6 +51,9 @@ class ReportVolumed(MapTransform):
         entry["cut_off"] = _touches_edge(field[canvas.window])
         if entry["cut_off"]:
             notes.append("The structure reaches the edge of the X-ray. Only the part on it is counted.")
+        if result.lateral_projection is not None and _loses_depth(result.lateral_projection, data["lateral_canvas"]):
+            entry["cut_off"] = True
+            notes.append("The structure reaches the front or the back edge of the lateral X-ray, so it may be deeper.")
         if one_lung:
             notes.append("The lung field is too narrow for two lungs: look at the preview.")
         if result.mirrored:
@@ -83,6 +86,12 @@ def _volumes(mask: MetaTensor, result: Unprojection, canvas: Canvas, by_side: bo
         right_ml = round(volume_ml * right_share(voxels), 1)
         figures |= {"right_volume_ml": right_ml, "left_volume_ml": round(volume_ml - right_ml, 1)}
     return figures
+
+
+def _loses_depth(projection: Tensor, lateral: Canvas) -> bool:
+    """Only the depth is read from a lateral view, so its top and bottom do not count."""
+    shadow = lateral.field(projection.cpu())[lateral.window]
+    return bool(shadow[[6, -7]].float().mean(1).max() > 3 * _CUT_OFF_SHARE)  # a shadow fades before the edge
 
 
 def _touches_edge(field: Tensor) -> bool:

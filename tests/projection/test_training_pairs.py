@@ -30,6 +30,16 @@ def test_a_deformed_patient_keeps_its_density_and_is_centred_in_depth(block, see
     assert float(target[0].nonzero()[:, 0].float().mean()) == pytest.approx((SIZE - 1) / 2, abs=0.6)
 
 
+@pytest.mark.parametrize("front_share", [0.0, 1.0])
+def test_a_target_is_centred_by_its_volume_however_the_rays_diverge(block, front_share):
+    torch.manual_seed(0)
+    variation = Variation((FIELD_MM, FIELD_MM), (300, 300), front_share, stretch=0, warp_mm=0)
+    exposure = draw_frontal(draw_patient(variation), variation, 64)
+    depths_mm = (torch.arange(64) - 31.5) * FIELD_MM / 64
+    slabs = render_pair(block, exposure, 64)[1][0].sum((1, 2)) * (300 + depths_mm * (1 - 2 * front_share)) ** 2
+    assert float(slabs @ depths_mm / slabs.sum()) == pytest.approx(0, abs=2)  # by the count of voxels it is 8 mm off
+
+
 def test_replayed_films_keep_their_own_targets(block):
     torch.manual_seed(0)
     variation = Variation((400, 480), extend=False)

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_ebp.projection.alignment import align_lateral
+from monai_ebp.projection.alignment import align_lateral, bow
 from monai_ebp.projection.exposures import Misalignment, Variation, draw_frontal, draw_lateral, draw_patient
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.projection.measures import field_sides, right_share
@@ -67,6 +67,13 @@ def test_a_lateral_view_is_brought_to_the_frontal_one_s_height_and_scale(middle,
     assert float(seen) == pytest.approx(ratio, rel=0.03)
     assert (aligned[:, 0] - oval((0, -0.1), (0.4, 0.6))).abs().mean() < 0.015
     assert aligned[0, 1, 40, 32] < aligned[0, 1, 24, 32]  # depth runs to the front, which is on the lateral's left
+
+
+def test_the_bow_of_a_crescent_says_which_way_it_opens():
+    crescent = (oval((0, 0), (0.5, 0.7)) - oval((0.4, 0), (0.5, 0.5))).clamp(min=0)
+    right, left, neither = bow(torch.cat([crescent, crescent.flip(1), oval((0.2, 0.1), (0.3, 0.6))])).tolist()
+    assert right > 0.2
+    assert (left, neither) == pytest.approx((-right, 0), abs=0.02)
 
 
 @given(tilt=st.floats(-0.25, 0.25), left_mm=st.floats(25, 55))

@@ -1,4 +1,4 @@
-"""Volume errors on rendered patients that a model has not seen, and the intervals that follow from them."""
+"""Volume errors on rendered patients that a model has not seen, and the offsets and intervals that follow from them."""
 
 from __future__ import annotations
 
@@ -14,21 +14,27 @@ from monai.transforms import Compose
 
 from monai_ebp.data.shapes import read_atlas
 from monai_ebp.inferers.unprojection import UnprojectionInferer
-from monai_ebp.networks.unprojector import Unprojector
+from monai_ebp.metrics.unprojection import calibrate_volume_error
+from monai_ebp.networks.checkpoints import load_network
 from monai_ebp.projection.exposures import Misalignment, Variation
 from monai_ebp.projection.geometry import Geometry
 from monai_ebp.transforms.drr import PrepareDRRCased, RandDRRPair, SelectTargetd
 from monai_ebp.transforms.film_loading import LoadFilmd
 from monai_ebp.transforms.loading import LoadCTd
 
+Rows = Sequence[Mapping[str, Any]]
+
 #: The setting that holds each interval, and the views that it is for.
 INTERVALS = {"volume_error": ("image",), "two_view_error": ("image", "lateral")}
-_OFFSETS = np.linspace(-0.5, 1.5, 9)
+#: The shares of volumes that may be too large and too small. One view makes shallow chests too large, and nearly all
+#: such misses fall on the shallowest quarter.
+_MISSES = {"volume_error": (0.02, 0.08), "two_view_error": (0.05, 0.05)}
+_OFFSETS = np.linspace(-1.0, 1.5, 11)
 _WHOLE_CHESTS = Variation((360.0, 450.0), (2000.0, 2000.0), front_share=0.0, shift=0.03, shape_share=1.0)
+_OWN_CHESTS = replace(_WHOLE_CHESTS, stretch=0.04, warp_mm=3.0)  # as much change as a borrowed shape gets
 
 
-def patients(cases: Sequence[Mapping[str, Any]], shapes: Sequence[Path] | None, draws: int) -> Iterator[dict[str, Any]]:
-    """Prepared cases: each shape on `draws` of the scans in turn or, without shapes, each scan `draws` times."""
+def _patients(cases: Rows, shapes: Sequence[Path] | None, draws: int) -> Iterator[dict[str, Any]]:
     prepare = Compose([LoadCTd(), SelectTargetd(), PrepareDRRCased(atlas=read_atlas(shapes))])
     scans = [prepare(case) for case in cases]
     for turn in range(draws * len(shapes or scans)):
@@ -36,14 +42,20 @@ def patients(cases: Sequence[Mapping[str, Any]], shapes: Sequence[Path] | None, 
         yield {**scan, "shapes": replace(scan["shapes"], choices=[turn // draws])} if shapes else scan
 
 
-def volume_ratios(network: Unprojector, cases: Iterator[dict[str, Any]], seed: int = 0) -> list[dict[str, Any]]:
-    """For each patient the lungs' depth over width and, under each key of `INTERVALS`, estimated over true volumes.
+def volume_ratios(
+    checkpoint: Path, cases: Rows, shapes: Sequence[Path] | None, draws: int, seed: int = 0
+) -> list[dict[str, Any]]:
+    """Render each shape on `draws` of the scans in turn or, without shapes, each scan `draws` times.
 
-    There is a volume for each of a range of offsets to the logits; see `ratios_at`.
+    Returns:
+        For each patient the lungs' depth over width and, under each key of `INTERVALS`, estimated over true volumes:
+        one for each of a range of offsets to the logits. `ratios_at` picks from them.
     """
-    pairs = RandDRRPair(network.size, network.film_size, _WHOLE_CHESTS, 0.6, Misalignment()).set_random_state(seed)
+    network: Any = load_network(checkpoint, "xray_unprojection")
+    variation = _WHOLE_CHESTS if shapes else _OWN_CHESTS
+    pairs = RandDRRPair(network.size, network.film_size, variation, 0.6, Misalignment()).set_random_state(seed)
     inferer, rows = UnprojectionInferer(2, check=False), []
-    for case in cases:
+    for case in _patients(cases, shapes, draws):
         pair = pairs.from_case(case)
         truth, field_mm = pair["label"][0], pair["field_mm"]
         true_ml = Geometry.from_view(size=network.size, pixel_mm=field_mm / network.size).volumes_ml(truth)
@@ -60,21 +72,28 @@ def volume_ratios(network: Unprojector, cases: Iterator[dict[str, Any]], seed: i
     return rows
 
 
-def ratios_at(rows: Sequence[Mapping[str, Any]], name: str, offset: float) -> list[float]:
-    """The volume ratios under `name` in rows of `volume_ratios`, had `offset` been taken from the logits."""
-    return [float(np.interp(offset, _OFFSETS, row[name])) for row in rows]
+def unbiased_offsets(rows: Rows) -> dict[str, float]:
+    """The offsets that make the median ratio 1 in rows of `volume_ratios`."""
+    return {name: float(np.interp(-1, -np.median([row[name] for row in rows], axis=0), _OFFSETS)) for name in INTERVALS}
 
 
-def unbiased_offset(rows: Sequence[Mapping[str, Any]], name: str) -> float:
-    """The offset that makes the median volume ratio 1. A threshold fills the gaps of vessels, so it is positive."""
-    return float(np.interp(-1, -np.median([row[name] for row in rows], axis=0), _OFFSETS))
+def ratios_at(rows: Rows, offsets: Mapping[str, float]) -> list[dict[str, float]]:
+    """Rows of `volume_ratios` with the one ratio that `offsets`, taken from the logits, would give."""
+    return [
+        {**row, **{name: float(np.interp(offsets[name], _OFFSETS, row[name])) for name in INTERVALS}} for row in rows
+    ]
+
+
+def intervals(rows: Rows) -> dict[str, list[float]]:
+    """Both intervals, from rows of `ratios_at`."""
+    return {name: calibrate_volume_error([row[name] for row in rows], *_MISSES[name]) for name in INTERVALS}
 
 
 def coverage(ratios: Sequence[float], error: Sequence[float]) -> dict[str, float]:
     """How an interval fares on cases with these volume ratios."""
-    logs = np.log(ratios)
+    logs, (below, above) = np.log(ratios), error
     return {
         "cases": len(logs),
         "mean_absolute_volume_error": float(np.abs(np.expm1(logs)).mean()),
-        "intervals_that_hold": float(((logs <= error[0]) & (-logs <= error[1])).mean()),
+        "intervals_that_hold": float(((logs <= below) & (-logs <= above)).mean()),
     }
