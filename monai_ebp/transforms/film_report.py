@@ -40,7 +40,8 @@ class ReportVolumed(MapTransform):
         one_lung = is_lung(result.structure) and width < _NARROWEST_PAIR * height
         notes = []
         if film.pixel_mm is None:
-            notes.append(f"The volume is unknown, as {film.scale_note}: give pixel_mm. The mask is in voxels, not mm.")
+            advice = "give pixel_mm, the size of a pixel in the patient"
+            notes.append(f"The volume is unknown, as {film.scale_note}: {advice}. The mask is in voxels, not mm.")
         else:
             pixel_mm = canvas.geometry(len(field)).pixel_mm
             entry |= _volumes(mask, result, canvas, is_lung(result.structure) and not (result.mirrored or one_lung))

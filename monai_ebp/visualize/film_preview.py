@@ -26,24 +26,22 @@ class FilmPreview:
     """
 
     def __call__(self, item: Mapping[str, Any]) -> Image.Image:
-        canvas, mask = item["canvas"], item["pred"].as_tensor()[0].float()
+        canvas, result, mask = item["canvas"], item["unprojection"], item["pred"].as_tensor()[0].float()
         prob = item["prob"].as_tensor()[0]
         doubt = (4 * prob * (1 - prob)).square()
         thickness = _panel(mask.sum(1).flip(0, 1))
         shade = 0.45 * thickness / max(thickness.max(), 1)
         front = 255 * _panel(canvas.image[0]) * (1 - shade) + shade * _MASK_COLOUR
-        field = _panel(canvas.field(item["unprojection"].projection.cpu()).float())[..., 0] > 0.5
-        front[field & ~ndimage.binary_erosion(field, iterations=2)] = _MASK_COLOUR
-        panels = [front]
+        panels = [_outlined(front, canvas.field(result.projection.cpu()))]
         for axis in (0, 2):
             solid, unsure = (_panel(volume.sum(axis).flip(0, 1)) for volume in (mask, doubt))
             scale = max(solid.max(), 1)
             panels.append((solid * _MASK_COLOUR + 0.7 * unsure * _DOUBT_COLOUR) / scale)
-        if "lateral_canvas" in item:
-            panels.append(255 * _panel(item["lateral_canvas"].image[0]))
+        if side := item.get("lateral_canvas"):
+            panels.append(_outlined(255 * _panel(side.image[0]), side.field(result.lateral_projection.cpu())))
         picture = Image.new("RGB", (len(panels) * _PANEL, _PANEL + _CAPTION))
         for index, panel in enumerate(panels):
-            picture.paste(Image.fromarray(panel.clip(0, 255).astype("u1").squeeze()), (index * _PANEL, 0))
+            picture.paste(Image.fromarray(panel.clip(0, 255).astype("u1")), (index * _PANEL, 0))
         draw = ImageDraw.Draw(picture)
         for index, title in enumerate(["Front", "From the left", "From the feet", "Lateral X-ray"][: len(panels)]):
             draw.text((index * _PANEL + 6, 4), title, "white", font_size=13, stroke_width=1, stroke_fill="black")
@@ -54,6 +52,11 @@ class FilmPreview:
 def _panel(values: torch.Tensor) -> np.ndarray:
     """(columns, rows) values as a (rows, columns, 1) array of the panel's size."""
     return F.interpolate(values[None, None], (_PANEL, _PANEL), mode="bilinear")[0].permute(2, 1, 0).numpy()
+
+
+def _outlined(panel: np.ndarray, field: torch.Tensor) -> np.ndarray:
+    inside = _panel(field.float())[..., 0] > 0.5
+    return np.where((inside & ~ndimage.binary_erosion(inside, iterations=2))[..., None], _MASK_COLOUR, panel)
 
 
 def _caption(report: Mapping[str, Any]) -> str:

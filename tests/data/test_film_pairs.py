@@ -106,3 +106,10 @@ def test_an_unclear_table_is_refused(tmp_path, text, cause):
     (tmp_path / "sizes.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
         find_xrays(write(tmp_path / "a.dcm"), pixel_sizes=tmp_path / "sizes.csv")
+
+
+def test_the_lungs_of_a_lateral_view_are_half_a_chest_s_width_from_the_detector(tmp_path):
+    tags = {"ImagerPixelSpacing": [10, 10], "DistanceSourceToDetector": 1000}
+    frontal, lateral = (write(tmp_path / view, ViewPosition=view, **tags) for view in ("PA", "LL"))
+    item = LoadFilmd()({"image": frontal, "lateral": lateral})
+    assert [item[key].film.pixel_mm[0] for key in ("canvas", "lateral_canvas")] == pytest.approx([8.6, 8.15])

@@ -19,7 +19,7 @@ __all__ = ["check_film_shape", "read_dicom_film"]
 
 _MAX_PIXELS = 80_000_000  # four times the largest chest detectors
 _USUAL_SOURCE_TO_FILM_MM = 1830.0
-_HALF_CHEST_MM = 120.0
+_HALF_DEPTH_MM, _HALF_WIDTH_MM = 120.0, 165.0  # of an adult's chest
 _COVER_MM = (20.0, 80.0)  # how far a table or bucky may be from its detector
 _CROSS_SECTIONS = ("CT", "MR", "PT", "US", "NM")
 
@@ -48,7 +48,8 @@ def read_dicom_film(path: Path) -> Film:
     check_film_shape(str(path), (int(header.Columns), int(header.Rows), int(header.get("NumberOfFrames") or 1)))
 
     source_to_film_mm = _positive(header.get("DistanceSourceToDetector"), 300) or _USUAL_SOURCE_TO_FILM_MM
-    magnification, reason = _magnification(header, source_to_film_mm)
+    half_chest_mm = _HALF_WIDTH_MM if view == "lateral" else _HALF_DEPTH_MM
+    magnification, reason = _magnification(header, source_to_film_mm, half_chest_mm)
     pixel_mm, note = _pixel_size(header, magnification, reason)
     towards = [str(direction)[:1] for direction in header.get("PatientOrientation") or ()]
     transposed = towards[:1] in (["H"], ["F"])
@@ -84,7 +85,7 @@ def _positive(value: Any, least: float = 0.0) -> float | None:
     return float(numbers[0]) if least < numbers[0] < np.inf else None
 
 
-def _magnification(header: Any, source_to_film_mm: float) -> tuple[float, str]:
+def _magnification(header: Any, source_to_film_mm: float, half_chest_mm: float) -> tuple[float, str]:
     """The lungs are half a chest from the detector's cover at least.
 
     In DX the distance to the patient ends at that cover (PS3.3 C.8.11.5), unless no cover could be so far off.
@@ -93,8 +94,8 @@ def _magnification(header: Any, source_to_film_mm: float) -> tuple[float, str]:
     to_patient_mm = source_to_film_mm / factor if factor else _positive(header.get("DistanceSourceToPatient"))
     gap_mm = source_to_film_mm - to_patient_mm if to_patient_mm and to_patient_mm > source_to_film_mm / 2 else 0.0
     cover_mm = float(np.clip(gap_mm if header.get("Modality") == "DX" else 0.0, *_COVER_MM))
-    lungs_mm = max(gap_mm, cover_mm + _HALF_CHEST_MM)
-    reason = "stated" if lungs_mm > _COVER_MM[0] + _HALF_CHEST_MM else "assumed"
+    lungs_mm = max(gap_mm, cover_mm + half_chest_mm)
+    reason = "stated" if lungs_mm > _COVER_MM[0] + half_chest_mm else "assumed"
     return source_to_film_mm / (source_to_film_mm - lungs_mm), reason
 
 
