@@ -107,6 +107,8 @@ class PhiSeg2d3d(Unprojector):
         self.bottom = two_convs(3, latents + 1, widths[-1])
         self.likelihood = Decoder3d(widths[::-1], [latents + 1] * 3)
         self.head = nn.Conv3d(width, 1, 1)
+        with torch.no_grad():  # on normalised features, small weights cannot be sure of any voxel
+            self.head.weight.copy_(4 / width**0.5 * (-1) ** torch.arange(width).view_as(self.head.weight))
         self.fusion = Fusion(width // 2) if fusion else None
         lay_channels_last(self)
 

@@ -92,10 +92,13 @@ class Encoder(nn.Module):
 
 
 class Decoder3d(nn.Module):
-    """A 3D U-Net's decoding path, with dropout after each level. Widths and skips are listed coarsest first."""
+    """A 3D U-Net's decoding path. Widths and skips are listed coarsest first; for the rest see `UNet2d3d`."""
 
-    def __init__(self, widths: Sequence[int], skips: Sequence[int], dropout: float = 0.0, block: int = 1) -> None:
+    def __init__(
+        self, widths: Sequence[int], skips: Sequence[int], dropout: float = 0.0, block: int = 1, noisy_levels: int = 3
+    ) -> None:
         super().__init__()
+        self.noisy_levels = noisy_levels
         self.ups = nn.ModuleList(nn.ConvTranspose3d(before, after, 2, 2) for before, after in pairwise(widths))
         self.levels = nn.ModuleList(
             two_convs(3, width + skip, width) for width, skip in zip(widths[1:], skips, strict=True)
@@ -106,7 +109,8 @@ class Decoder3d(nn.Module):
         self, features: Tensor, skips: list[Tensor], noisy: bool = False, generator: torch.Generator | None = None
     ) -> Tensor:
         for index, (up, level) in enumerate(zip(self.ups, self.levels)):  # noqa: B905 (TorchScript has no strict)
-            features = self.drop(level(torch.cat([up(features), skips[index]], dim=1)), noisy, generator)
+            features = level(torch.cat([up(features), skips[index]], dim=1))
+            features = self.drop(features, noisy and index < self.noisy_levels, generator)
         return features
 
 
@@ -118,15 +122,26 @@ class UNet2d3d(Unprojector):
         width: The channels at the finest level; they double with each level.
         dropout: The share of the decoder's features dropped in training and in sampling. 0 is deterministic.
         block: The side of the dropped cubes: 1 for MC dropout, more for DropBlock.
+        noisy_levels: How many of the decoder's three levels drop features, from the coarsest. In a narrow network the
+            finest has too few to spare, and its noise shrinks the mask.
         shared: See :class:`~monai_ebp.networks.unprojector.Unprojector`.
     """
 
-    def __init__(self, size: int = 64, width: int = 16, dropout: float = 0.0, block: int = 1, **shared: Any) -> None:
-        super().__init__({"width": width, "dropout": dropout, "block": block}, size, width, size, **shared)
+    def __init__(
+        self,
+        size: int = 64,
+        width: int = 16,
+        dropout: float = 0.0,
+        block: int = 1,
+        noisy_levels: int = 3,
+        **shared: Any,
+    ) -> None:
+        settings = {"width": width, "dropout": dropout, "block": block, "noisy_levels": noisy_levels}
+        super().__init__(settings, size, width, size, **shared)
         widths = [width * 2**level for level in range(4)]
         self.structure = StructuralReconstruction(size, width // 2)
         self.encoder = Encoder(3, width // 2, widths)
-        self.decoder = Decoder3d(widths[::-1], widths[-2::-1], dropout, block)
+        self.decoder = Decoder3d(widths[::-1], widths[-2::-1], dropout, block, noisy_levels)
         self.head = nn.Conv3d(width, 1, 1)
         lay_channels_last(self)
 

@@ -28,7 +28,7 @@ Rows = Sequence[Mapping[str, Any]]
 INTERVALS = {"volume_error": ("image",), "two_view_error": ("image", "lateral")}
 #: The shares of volumes that may be too large and too small. One view makes shallow chests too large, and nearly all
 #: such misses fall on the shallowest quarter.
-_MISSES = {"volume_error": (0.02, 0.08), "two_view_error": (0.05, 0.05)}
+_MISSES = {"volume_error": (0.02, 0.05), "two_view_error": (0.05, 0.05)}
 _OFFSETS = np.linspace(-1.0, 1.5, 11)
 _WHOLE_CHESTS = Variation((360.0, 450.0), (2000.0, 2000.0), front_share=0.0, shift=0.03, shape_share=1.0)
 _OWN_CHESTS = replace(_WHOLE_CHESTS, stretch=0.04, warp_mm=3.0)  # as much change as a borrowed shape gets
