@@ -127,7 +127,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--folds", type=int, default=3)
     options.add_argument("--epochs", type=int, default=4, help="of 100 steps, for each cross-validated model")
-    options.add_argument("--final_epochs", type=int, default=24, help="of the final model")
+    options.add_argument("--final_epochs", type=int, default=33, help="of the final model")
     arguments = options.parse_args()
     write_files({arguments.output_dir / "report.json": {"format_version": 1, **rebuild(arguments)}})
     print(f"Weights: {arguments.output_dir / 'model.pt'}\nScores: {arguments.output_dir / 'report.json'}")
