@@ -12,10 +12,9 @@ from torch import Tensor
 from monai_ebp.geometry.draws import chance, smooth_noise, uniform
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
-from monai_ebp.shells.case import TrainingCase
 from monai_ebp.simulation.prompts import blur
 
-__all__ = ["cut_short", "draw_motion", "excise", "grain", "restain", "retone", "swell", "warped_points"]
+__all__ = ["cut_short", "draw_motion", "grain", "restain", "retone", "warped_points"]
 
 _SOFT_TISSUE = -0.12
 _TONE_KNOTS = torch.tensor([-1.0, -0.75, -0.35, _SOFT_TISSUE, 0.3, 0.8, 1.0])
@@ -39,29 +38,6 @@ def warped_points(grid: VoxelGrid, motion: Tensor, warp_mm: float, device: torch
     points = VoxelGrid(grid.shape, torch.linalg.solve(motion, grid.voxel_to_world)).points_world(device)
     bends = grain(grid, 70.0, device, 3).add_(grain(grid, 28.0, device, 3), alpha=0.25)
     return points.add_(bends.movedim(0, -1), alpha=warp_mm)
-
-
-def swell(points_world: Tensor, inside_world: Tensor) -> Tensor:
-    """Return where to read a scan so that the organ round (M, 3) points seems up to eight times its volume."""
-    centre, radius_mm = inside_world.mean(0).to(points_world), 2.2 * float(inside_world.std(0).mean())
-    factor, offsets = uniform(1.2, 2.0), points_world - centre
-    nearness = (-(offsets.norm(dim=-1, keepdim=True) / (2.0 * factor * radius_mm)).square()).exp()
-    return centre + offsets * (1 - (1 - 1 / factor) * nearness)
-
-
-def excise(
-    case: TrainingCase, values: Tensor, labels: Tensor, points_world: Tensor, organ: int
-) -> tuple[Tensor, Tensor]:
-    """Return a patch and its labels with an organ taken out by a surgeon, and bowel or fat in its place."""
-    gone, centre = labels == organ + 1, case.pivots_world[organ].mean(0)
-    middle = case.image.grid.corners_world().mean(0).float()
-    shift = torch.tensor([uniform(0.3, 1), uniform(0.5, 1.3), 0]) * (middle - centre) - torch.tensor(
-        [0, 0, uniform(60, 170)]
-    )
-    elsewhere = points_world + shift.to(points_world)
-    filling = case.image.sample(elsewhere).masked_fill_(case.labels.sample(elsewhere, nearest=True) > 0, -0.85)
-    share = (3 * blur(gone, 0.8)).clamp_(max=1) * (gone | (labels == 0))
-    return values.lerp(filling.clamp(max=uniform(-0.9, 1.5)), share), labels.masked_fill(gone, 0)
 
 
 def cut_short(image: Field, near_world: Tensor, reach_mm: float) -> Field:

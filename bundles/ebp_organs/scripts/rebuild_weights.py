@@ -24,9 +24,10 @@ BUNDLE = Path(__file__).resolve().parents[1]
 VALIDATION = ("btcv_0021", "btcv_0034")
 NETWORK = {"pose": True, "zoom_widths": [32, 64, 128], "detail_mm": [1.8, 1.8, 3.0]}
 LARGE_ORGANS = {"spleen": 6, "right kidney": 4, "left kidney": 4, "liver": 10, "stomach": 2, "aorta": 2}
+UNUSUAL = {"removable": ["spleen", "right kidney", "left kidney", "gallbladder"], "enlargeable": ["spleen"]}
 PARTS: dict[str, dict[str, Any]] = {
-    "locator": {"cases_per_step": 2, "patch": [56, 48, 40]},
-    "detail": {"cases_per_step": 3, "patch": [64, 64, 32], "unusual_share": 0.04},
+    "locator": {"cases_per_step": 2, "patch": [56, 48, 40], **UNUSUAL},
+    "detail": {"cases_per_step": 3, "patch": [64, 64, 32], "unusual_share": 0.04, **UNUSUAL},
     "zoom": {"cases_per_step": 4, "boxes": 4, "unnamed_share": 0.3},
     "shells": {"cases_per_step": 4},
     "pose": {"cases_per_step": 6},
@@ -41,7 +42,7 @@ class Round:
     Args:
         parts: the networks that learn, each with further settings. An epoch is 100 steps.
         held_out: the cases that are left out.
-        untrusted: scans whose names start so give no model labels, since the model takes bowel there for an organ.
+        untrusted: scans whose names start so give no model labels, since the model takes other things there for organs.
         least_confidence: an organ that the last model found with less stays unlabelled.
     """
 
@@ -80,6 +81,15 @@ ROUNDS = [
         {"detail": {"epochs": 34, "learning_rate": 0.002}, "pose": {"epochs": 15, "learning_rate": 0.002}},
         held_out=(),
         untrusted=("hcc_011",),
+        least_confidence=0.7,
+    ),
+    Round(
+        {
+            "locator": {"epochs": 46, "long_run": True, "learning_rate": 0.0025, "unusual_share": 0.1},
+            "detail": {"epochs": 48, "learning_rate": 0.002, "unusual_share": 0.06},
+        },
+        held_out=(),
+        untrusted=("hcc_011", "lidc_0004"),
         least_confidence=0.7,
     ),
 ]
