@@ -15,10 +15,10 @@ __all__ = ["bounding_window", "distance_field", "signed_distance"]
 
 def bounding_window(mask: Tensor, margin: Sequence[int] = (0, 0, 0)) -> tuple[slice, ...] | None:
     """Return the slices round a boolean (X, Y, Z) mask plus a margin in voxels, or None if the mask is empty."""
-    window = [slice(None)] * 3
+    window, voxels = [slice(None)] * 3, mask.view(torch.uint8).cpu().numpy()  # NumPy is ten times as quick at this
     for axis in sorted(range(3), key=mask.stride, reverse=True):
-        others = [other for other in range(3) if other != axis]
-        hit = mask[tuple(window)].view(torch.uint8).amax(others).nonzero()
+        others = tuple(other for other in range(3) if other != axis)
+        (hit,) = voxels[tuple(window)].max(others).nonzero()
         if not len(hit):
             return None
         window[axis] = slice(max(int(hit[0]) - margin[axis], 0), min(int(hit[-1]) + 1 + margin[axis], mask.shape[axis]))

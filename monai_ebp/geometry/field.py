@@ -14,6 +14,20 @@ from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 __all__ = ["Field"]
 
 
+def _along(values: Tensor, axis: int, places: Tensor) -> Tensor:
+    """Interpolate at places along one axis. Whole rows are gathered quickly, but single values are not."""
+    if axis == 2:
+        return values.contiguous() @ (1 - (places - torch.arange(values.shape[2])[:, None]).abs()).clamp_(min=0).to(
+            values
+        )
+    before = (places + 1e-6).long().to(values.device)
+    shares = (places.to(values.device) - before).to(values).view(-1, *[1] * (2 - axis))
+    rows = values.index_select(axis, before)
+    if shares.max() < 1e-6:
+        return rows
+    return rows.lerp_(values.index_select(axis, (before + 1).clamp_(max=values.shape[axis] - 1)), shares)
+
+
 class Field:
     """Float (X, Y, Z) ``values`` and the (4, 4) matrix from their indices to RAS millimetres.
 
@@ -64,13 +78,16 @@ class Field:
         drift[along, [0, 1, 2]] = 0
         if len(set(along)) < 3 or drift.abs().max() > 0.01:
             return Field(self.sample(grid.points_world(self.values.device)), grid.voxel_to_world)
-        values = self.values.permute(along)
-        for axis, (own, size) in enumerate(zip(along, grid.shape, strict=True)):
-            places = (steps[own, 3] + steps[own, axis] * torch.arange(size)).clamp(0, self.grid.shape[own] - 1)
-            first, last = int(places.min()), min(int(places.max()) + 2, self.grid.shape[own])
-            weights = (1 - (places[:, None] - torch.arange(first, last)).abs()).clamp_(min=0).to(values)
-            values = torch.tensordot(weights, values.narrow(axis, first, last - first), ([1], [axis]))
-        return Field(values.permute(2, 1, 0), grid.voxel_to_world)  # the first axis varies fastest, as in a file
+        lines = [
+            (steps[own, 3] + steps[own, axis] * torch.arange(size)).clamp(0, self.grid.shape[own] - 1)
+            for axis, (own, size) in enumerate(zip(along, grid.shape, strict=True))
+        ][::-1]
+        firsts = [int(line.min()) for line in lines]
+        values = self.values.permute(along[::-1])  # the first axis is to vary fastest, as in a file
+        values = values[tuple(slice(first, int(line.max()) + 2) for first, line in zip(firsts, lines, strict=True))]
+        for axis in (2, 1, 0):
+            values = _along(values, axis, lines[axis] - firsts[axis])
+        return Field(values.permute(2, 1, 0), grid.voxel_to_world)
 
     def sample(self, points_world: Tensor, nearest: bool = False) -> Tensor:
         """Interpolate at (..., 3) points. Returns (...)."""

@@ -28,6 +28,7 @@ from monai_ebp.data.volumes import read_volume
 from monai_ebp.data.writing import encode_file
 from monai_ebp.engines.evaluator import Case, CaseEvaluator, CaseEvents
 from monai_ebp.errors import InputError
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.visualize.colours import label_colour
 from monai_ebp.visualize.results_page import case_card, results_page
 
@@ -140,9 +141,9 @@ class CaseWriter:
         item = engine.state.output
         result = None if self.overwrite else self._folder.done(self._origin, self._earlier)
         if result is None or self._missing_formats(result):
-            contents = {end: item[key] if isinstance(key, str) else key(item) for end, key in self.files.items()}
-            report = contents.pop(self._folder.report)
-            files = {end: encode_file(end, content) for end, content in contents.items() if content is not None}
+            report, ends = self._content(item, self._folder.report), [e for e in self.files if e != self._folder.report]
+            encoded = side_by_side(lambda end: self._encode(item, end), ends)
+            files = {end: content for end, content in zip(ends, encoded, strict=True) if content is not None}
             exports = {}
             for name in self.formats:
                 made = export(name, item["pred"], _segments(report), self._origin.source)
@@ -153,6 +154,14 @@ class CaseWriter:
         else:
             self._folder.keep(self._origin, result)
         item["case"] = result.name
+
+    def _content(self, item: Case, ending: str) -> Any:
+        source = self.files[ending]
+        return item[source] if isinstance(source, str) else source(item)
+
+    def _encode(self, item: Case, ending: str) -> bytes | None:
+        content = self._content(item, ending)
+        return None if content is None else encode_file(ending, content)
 
     def _unmeasured(self, results: Sequence[Result]) -> list[Result]:
         """The results of this very scan whose masks were changed since they were last measured on it."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from monai_ebp.errors import InputError
 from monai_ebp.geometry.distance import distance_field
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.inferers.detail import Find, find_organs
 from monai_ebp.inferers.iteration import ShellIteration
 from monai_ebp.inferers.memory import recall_scene
@@ -25,6 +26,7 @@ from monai_ebp.inferers.scene import Scene
 from monai_ebp.inferers.zooming import Zoom, extent_world, logit_depth
 from monai_ebp.networks.boundary import BoundaryNet, ElasticBoundaryNet, StepModel
 from monai_ebp.networks.checkpoints import load_network
+from monai_ebp.networks.eight_bit import eight_bit_convolutions
 from monai_ebp.networks.zoom import ANY
 from monai_ebp.paths import BUNDLES
 from monai_ebp.shells.directions import DirectionGrid
@@ -105,6 +107,7 @@ class ElasticBoundaryInferer(ShellInferer):
         pivots: the most shells for an organ of 200 ml. The number follows the organ's diameter.
         iteration: how shells move.
         situs_inversus: the patient's organs lie mirrored, and the header is right.
+        eight_bit: on an x86 CPU, convolve in 8-bit integers.
     """
 
     def __init__(
@@ -112,24 +115,37 @@ class ElasticBoundaryInferer(ShellInferer):
         pivots: int = 16,
         iteration: ShellIteration | None = None,
         situs_inversus: bool = False,
+        eight_bit: bool = True,
     ) -> None:
-        self.pivots, self.iteration = pivots, iteration or ShellIteration()
-        self.situs_inversus = bool(situs_inversus)
+        self.pivots, self.iteration = pivots, iteration or ShellIteration(converged_share=0.025)
+        self.situs_inversus, self.eight_bit = bool(situs_inversus), eight_bit
 
     def answer_all(self, network: BoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
         """Return the organ of each prompt."""
         if not isinstance(network, ElasticBoundaryNet):
             raise InputError("these weights are the paper's model, which has no locator; add the paper's overlay")
-        settings = (self.pivots, self.iteration, self.situs_inversus)
-        reuse = any(prompt.kind for prompt in prompts)
-        scene = recall_scene(scan, network, settings, reuse, lambda: Scene.of(scan, network, self.situs_inversus))
-        if not reuse:  # neighbouring organs share a pass
-            asked = [organ for organ, name in enumerate(self._names(network)) if any(p.organ == name for p in prompts)]
-            scene.answers.update({("find", organ): find for organ, find in find_organs(network, scene, asked).items()})
+        with eight_bit_convolutions(self.eight_bit):
+            return self._answer_all(network, scan, prompts)
+
+    def _answer_all(self, network: ElasticBoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
+        settings = (self.pivots, self.iteration, self.situs_inversus, self.eight_bit)
+        make_scene = partial(Scene.of, scan, network, self.situs_inversus)
+        if any(prompt.kind for prompt in prompts):
+            scene = recall_scene(scan, network, settings, make_scene)
+        else:
+            scene = make_scene()
+            self._segment_together(network, scene, {prompt.organ for prompt in prompts})
         if scene.as_stated:
             return [organ for prompt in prompts for organ in self._answer(network, scene, prompt)]
         organs = [organ for prompt in prompts for organ in self._answer(network, scene, prompt.moved(scene.to_upright))]
         return [organ.moved(torch.linalg.inv(scene.to_upright)) for organ in organs]
+
+    def _segment_together(self, network: ElasticBoundaryNet, scene: Scene, names: Collection[str | None]) -> None:
+        """Put organs among the scene's answers. Neighbours share a pass of the detail network."""
+        asked = [organ for organ, name in enumerate(self._names(network)) if name in names]
+        finds = find_organs(network, scene, asked)
+        found = side_by_side(lambda organ: self.segment(network, scene, organ, Prompt(), finds[organ]), asked)
+        scene.answers.update({(organ, None): each for organ, each in zip(asked, found, strict=True)})
 
     def _names(self, network: ElasticBoundaryNet) -> list[str]:
         """Return what each of the network's organs is called in this patient."""
@@ -161,11 +177,12 @@ class ElasticBoundaryInferer(ShellInferer):
             review += tuple(f"a click lies in the {as_learnt[other]}" for other in others if other is not None)
         return [replace(found, name=name, value=network.organs[name], prompt=prompt, review=review)]
 
-    def segment(self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt) -> OrganShells:
+    def segment(
+        self, network: ElasticBoundaryNet, scene: Scene, organ: int, prompt: Prompt, find: Find | None = None
+    ) -> OrganShells:
         """Return one organ, from the prompt's mask, box or clicks if it has any, and else from the locator's find."""
         name, calibration = list(network.organs)[organ], Calibration.of(network.settings["calibration"])
         result = no_shells(name, network.organs[name], scene, network.grid, prompt)
-        find = None if prompt.box else scene.answers.get(("find", organ))
         find = find or find_organs(network, scene, [organ], prompt.box)[organ]
         if find.located is not None:
             result = replace(result, coarse=logit_depth(find.located.holding(find.located.values.logit(1e-4))))

@@ -53,7 +53,9 @@ class CoarseMap:
         near = bounding_window(sparse[..., 1:].amax(-1) - sparse[..., 0] > _HOPELESS_LOGIT, (2, 2, 2))
         window = tuple(slice(2 * side.start, 2 * side.stop) for side in near or (slice(0, 1),) * 3)
         logits = logits[window]
-        odds = (logits - logits[..., :1]).clamp_(-30, 80).exp_()  # torch's softmax is slow over so few classes
+        odds = (
+            logits.sub_(logits[..., :1].clone()).clamp_(-30, 80).exp_()
+        )  # torch's softmax is slow over so few classes
         return cls(odds.div_(odds.sum(-1, keepdim=True)), grid[window])
 
     @cached_property

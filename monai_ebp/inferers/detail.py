@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import combinations
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.inferers.coarse import FAINT_PROBABILITY, LEAST_PROBABILITY, CoarseMap
 from monai_ebp.inferers.scene import Scene
 from monai_ebp.inferers.zooming import extent_world
@@ -30,33 +33,31 @@ _MOST_ML = 12_000.0
 """Boxes are not joined beyond this size, which bounds the memory."""
 
 
-def _span(extents: Iterable[Tensor]) -> Tensor:
-    return torch.stack(torch.cat(list(extents)).aminmax(dim=0))
+def _span(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.array([np.minimum(first[0], second[0]), np.maximum(first[1], second[1])])
 
 
-def _volume_ml(extent: Tensor) -> float:
-    return float((extent[1] - extent[0]).prod()) / 1000
+def _volume_ml(box: np.ndarray) -> float:
+    return math.prod((box[1] - box[0]).tolist()) / 1000
 
 
 def _groups(boxes: Mapping[int, Tensor]) -> dict[tuple[int, ...], Tensor]:
     """Join (2, 3) boxes for as long as one box round two of them is the smaller."""
-    groups: dict[tuple[int, ...], Tensor] = {(organ,): box for organ, box in boxes.items()}
+    groups: dict[tuple[int, ...], np.ndarray] = {(organ,): box.numpy() for organ, box in boxes.items()}
     while True:
-        joined = {(a, b): _span((groups[a], groups[b])) for a, b in combinations(groups, 2)}
-        savings = {
-            pair: sum(_volume_ml(groups[each]) for each in pair) - _volume_ml(box)
-            for pair, box in joined.items()
-            if _volume_ml(box) <= max(_MOST_ML, *(_volume_ml(groups[each]) for each in pair))
-        }
+        sizes, savings = {key: _volume_ml(box) for key, box in groups.items()}, {}
+        for a, b in combinations(groups, 2):
+            if (joined_ml := _volume_ml(_span(groups[a], groups[b]))) <= max(_MOST_ML, sizes[a], sizes[b]):
+                savings[a, b] = sizes[a] + sizes[b] - joined_ml
         best = max(savings, key=savings.__getitem__, default=None)
         if best is None or savings[best] < 0:
-            return groups
-        groups = {key: box for key, box in groups.items() if key not in best} | {best[0] + best[1]: joined[best]}
+            return {key: torch.from_numpy(box) for key, box in groups.items()}
+        groups[best[0] + best[1]] = _span(groups.pop(best[0]), groups.pop(best[1]))
 
 
 def _detailed_probabilities(image: Field, network: Locator, extents_world: Mapping[int, Tensor]) -> dict[int, Field]:
     """Return each organ's probabilities in a windowed scan, round its (2, 3) lowest and highest coordinates."""
-    limits = _span([image.grid.corners_world()])
+    limits = image.grid.corners_world().aminmax(dim=0)
     boxes = {}
     for organ, (low, high) in extents_world.items():
         spare = ((_LEAST_SIDE_MM - (high - low)) / 2).clamp(min=_MARGIN_MM)
@@ -101,11 +102,15 @@ def find_organs(
             extents[organ] = extent
     if network.detail is None:
         return finds
-    for organ, fine in _detailed_probabilities(scene.image, network.detail, extents).items():
+    detailed = _detailed_probabilities(scene.image, network.detail, extents)
+
+    def join(organ: int) -> Find:
+        fine = detailed[organ]
         coarse = scene.coarse.probability(organ, fine.grid).values
         logits = fine.values.logit(_SUREST).lerp_(coarse.logit(_SUREST), calibration.locator_share(names[organ]))
         inside = logits > 0 if box is None else (logits > 0) & box.covers(fine.grid, logits.device)
         kept = main_pieces(fine.holding(inside), calibration.least_piece(names[organ]))
         logits = torch.where(kept, logits, -logits.abs())
-        finds[organ] = Find(finds[organ].located, fine.holding(logits), doubts(logits.sigmoid(), fine.values, coarse))
-    return finds
+        return Find(finds[organ].located, fine.holding(logits), doubts(logits.sigmoid(), fine.values, coarse))
+
+    return finds | dict(zip(detailed, side_by_side(join, detailed), strict=True))

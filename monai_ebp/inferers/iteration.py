@@ -24,6 +24,7 @@ class ShellIteration:
     Args:
         steps: the most steps that a shell takes.
         converged_mm: a shell stops once its mean absolute step is under this.
+        converged_share: or under this share of its mean radius.
         collapsed_mm: a shell is dropped once its mean radius is under this.
         consistency_samples: 3 or more estimate each step from that many jittered copies of the shell (eq. 6).
         consistency_mm: the standard deviation of that jitter.
@@ -39,6 +40,7 @@ class ShellIteration:
     consistency_mm: float = 0.4
     least_open_share: float = 0.0
     most_escaped_share: float = 1.0
+    converged_share: float = 0.0
 
     def __post_init__(self) -> None:
         if self.consistency_samples in (1, 2):
@@ -81,7 +83,8 @@ class ShellIteration:
                     0, moving, error_mm
                 )
             history[step, moving] = change_mm = (after_mm - before.radii_mm).abs().mean((1, 2))
-            moving = moving[(change_mm >= self.converged_mm) & self._alive(after, image, bounds)]
+            least_mm = (self.converged_share * after_mm.mean((1, 2))).clamp_(min=self.converged_mm)
+            moving = moving[(change_mm >= least_mm) & self._alive(after, image, bounds)]
         alive = self._alive(shells, image, bounds)
         return replace(shells, error_mm=errors_mm)[alive], history[:, alive]
 

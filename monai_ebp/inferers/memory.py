@@ -27,11 +27,11 @@ def forget_scene() -> None:
     _last.clear()
 
 
-def recall_scene(scan: Field, network: nn.Module, settings: Hashable, reuse: bool, make: Callable[[], Scene]) -> Scene:
-    """Return a new scene or, with ``reuse``, the last if it is of the same voxels, weights and settings."""
+def recall_scene(scan: Field, network: nn.Module, settings: Hashable, make: Callable[[], Scene]) -> Scene:
+    """Return the last scene if it is of the same voxels, weights and settings, and else a new one."""
     weights = float(sum(weight.sum() for weight in network.parameters()))
     key = (checksum(scan.values), scan.voxel_to_world.numpy().tobytes(), id(network), weights, settings)
-    scene = _last.get(key) if reuse else None
+    scene = _last.get(key)
     if scene is None:
         forget_scene()
         scene = _last[key] = make()

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import no_type_check
+from weakref import WeakKeyDictionary
 
 import torch
 from monai.networks.layers import Conv, Norm
 from torch import Tensor, nn
 from torch.nn import functional
 
+from monai_ebp.networks.eight_bit import EightBitKernel, in_eight_bits
+
 __all__ = ["CompactUNet", "convolution", "settle_norms"]
+
+_kernels: WeakKeyDictionary[nn.Module, tuple[Tensor, EightBitKernel]] = WeakKeyDictionary()
 
 
 class _NormedConvolution(nn.Sequential):
@@ -20,14 +25,18 @@ class _NormedConvolution(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return self[1](self[0](x)).relu_()
-        scale = self[1].weight * (self[1].running_var + self[1].eps).rsqrt()
-        kernel = self[0].weight * scale.view([-1] + [1] * (x.ndim - 1))
-        bias = self[1].bias - scale * self[1].running_mean
+        kernel, bias = self.folded()
         if not torch.jit.is_scripting():  # noqa: SIM102 - TorchScript skips only a test that stands alone
             if x.ndim == 5 and x.is_cpu and torch.backends.mkldnn.is_available():
                 # For one small volume torch would choose its own convolution, which takes three times as long.
                 return torch.mkldnn_convolution(x, kernel, bias, self[0].padding, self[0].stride, (1, 1, 1), 1).relu_()
         return self[0]._conv_forward(x, kernel, bias).relu_()
+
+    @no_type_check
+    def folded(self) -> tuple[Tensor, Tensor]:
+        scale = self[1].weight * (self[1].running_var + self[1].eps).rsqrt()
+        kernel = self[0].weight * scale.view([-1] + [1] * (self[0].weight.ndim - 1))
+        return kernel, self[1].bias - scale * self[1].running_mean
 
 
 def convolution(dims: int, in_channels: int, out_channels: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -50,7 +59,22 @@ class _Residual(nn.Module):
             self.body[0] = nn.Conv2d(channels, channels, 3, padding=(1, 0), bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if not self.training and in_eight_bits(x):
+                return self._eight_bit_kernel()(x, self.wrap).relu_().add_(x)
         return x + self.body(torch.cat([x[..., -1:], x, x[..., :1]], -1) if self.wrap else x)
+
+    @torch.jit.unused
+    @no_type_check
+    def _eight_bit_kernel(self):
+        convolution, norm = self.body
+        # A fused optimiser does not count its changes in a tensor's version, so the values themselves are compared.
+        state = torch.cat(
+            [convolution.weight[:, 0].flatten(), norm.weight, norm.bias, norm.running_mean, norm.running_var]
+        )
+        if (kept := _kernels.get(self)) is None or not kept[0].equal(state):
+            kept = _kernels[self] = state, EightBitKernel(*self.body.folded())
+        return kept[1]
 
 
 class CompactUNet(nn.Module):
@@ -78,5 +102,5 @@ class CompactUNet(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.before(x)
         if self.below is not None:
-            x = x + functional.interpolate(self.below(x), scale_factor=2.0)
+            x = functional.interpolate(self.below(x), scale_factor=2.0).add_(x)
         return self.after(x)

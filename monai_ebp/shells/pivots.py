@@ -39,11 +39,15 @@ def inner_pivots(distance: Field, most: int) -> Tensor:
         return points
     candidate = depth_mm >= min(2.5, float(depth_mm.max()) / 2)
     points, depth_mm = points[candidate], depth_mm[candidate]
-    for cell_mm in itertools.count(8, 2):
-        place = (points - points.amin(0) + 0.1) / cell_mm
-        cells, cell = (place.floor() @ place.new_tensor([65536, 256, 1])).unique(return_inverse=True)
-        if len(cells) <= most:
+    offsets_mm = points - points.amin(0) + 0.1
+    extent_mm, too_small_mm = offsets_mm.amax(0), 8 * (len(points) * distance.grid.voxel_ml / max(most, 1)) ** (1 / 3)
+    for cell_mm in itertools.count(max(8, 2 * int(too_small_mm / 2)), 2):
+        place = offsets_mm / cell_mm
+        sides = (extent_mm / cell_mm).floor() + 1
+        cell = (place.floor() @ torch.stack([sides[1] * sides[2], sides[2], sides.new_ones(())])).long()
+        if len(cells := cell.bincount().nonzero()) <= most:
             break
     merit = depth_mm - 0.3 * cell_mm * (place.frac() - 0.5).norm(dim=1)
-    member = cell == torch.arange(len(cells), device=cell.device)[:, None]
-    return points[torch.where(member, merit, -torch.inf).argmax(1)]
+    best = merit.new_full((int(cells[-1]) + 1,), -torch.inf).scatter_reduce_(0, cell, merit, "amax")
+    winners = (merit == best[cell]).nonzero()[:, 0]
+    return points[winners[(cell[winners] == cells).byte().argmax(1)]]

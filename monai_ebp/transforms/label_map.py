@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
@@ -15,6 +16,7 @@ from monai_ebp.data.volumes import LOWEST_HU, empty_label
 from monai_ebp.geometry.distance import bounding_window
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import apply_affine
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.inferers.prompted import PROMPTS_KEY
 from monai_ebp.shells.organ import SMALLEST_ML, OrganShells
 from monai_ebp.surface.confidence import shell_agreement, shell_confidence
@@ -69,12 +71,13 @@ class MakeLabelMap(Transform):
         label_map.meta.pop(PROMPTS_KEY, None)
         labels, structures = Field(label_map.as_tensor()[0], image.affine), {}
         windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
-        for organ in organs:
-            window = _obey_clicks(organ, labels, next(windows) if organ.surface else (slice(0, 1),) * 3)
-            entry = self._measure(organ, image.as_tensor()[0].cpu(), labels, window) or {**_NOT_FOUND, "review": []}
+        placed = [(o, _obey_clicks(o, labels, next(windows) if o.surface else (slice(0, 1),) * 3)) for o in organs]
+        scan = image.as_tensor()[0].cpu()
+        entries = side_by_side(lambda each: self._measure(each[0], scan, labels, each[1]), placed)
+        for organ, entry in zip(organs, entries, strict=True):
             structures[organ.name] = {
                 "label": organ.value,
-                **entry,
+                **(entry or {**_NOT_FOUND, "review": []}),
                 "prompt": organ.prompt.kind,
                 "shells": len(organ.shells),
             }
@@ -82,16 +85,16 @@ class MakeLabelMap(Transform):
         return label_map, {"format_version": REPORT_VERSION, "structures": structures, "notes": notes}
 
     def _measure(self, organ: OrganShells, scan: Tensor, labels: Field, window: Window) -> dict[str, Any] | None:
-        mask = labels.values[window] == organ.value
+        mask = torch.from_numpy(labels.values[window].numpy() == organ.value)
         extent = bounding_window(mask)
         if extent is None:
             return None
         axes = zip(window, extent, labels.grid.shape, strict=True)
         cut_off = any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
         cut_off = cut_off or _meets_padding(mask, scan[window])
-        volume_ml = int(mask.count_nonzero()) * labels.grid.voxel_ml
+        volume_ml = np.count_nonzero(mask.numpy()) * labels.grid.voxel_ml
         if volume_ml < SMALLEST_ML and organ.start is not None and not organ.prompt.kind:  # all that neighbours left
-            labels.values[window].masked_fill_(mask, 0)
+            labels.values[window][mask.nonzero(as_tuple=True)] = 0
             return None
         agreement, confidence = None, organ.confidence
         if organ.surface is not None and len(organ.shells):

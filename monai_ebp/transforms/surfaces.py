@@ -10,6 +10,7 @@ import torch
 from monai.transforms import Transform
 
 from monai_ebp.geometry.field import Field
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.shells.organ import OrganShells
 from monai_ebp.shells.shells import Shells
 from monai_ebp.surface.edits import FAR_MM, apply_edits
@@ -31,9 +32,11 @@ class FuseShells(Transform):
         self.fusion = DepthFusion(**settings)
 
     def __call__(self, organs: Sequence[OrganShells]) -> list[OrganShells]:
-        return [replace(organ, surface=self._fuse(organ) if len(organ.shells) else organ.zoomed) for organ in organs]
+        return side_by_side(lambda organ: replace(organ, surface=self._fuse(organ)), organs)
 
-    def _fuse(self, organ: OrganShells) -> Field:
+    def _fuse(self, organ: OrganShells) -> Field | None:
+        if not len(organ.shells):
+            return organ.zoomed
         shells, given = organ.shells, (self.fusion, organ.region, organ.start, organ.zoomed, organ.shell_share)
         if shells not in _fused or _fused[shells][0] != given:
             if organ.zoomed is None:
@@ -53,7 +56,7 @@ class TrimSurfaces(Transform):
     """Drop the stray pieces that shells left, then add and take away what the clicks ask for."""
 
     def __call__(self, organs: Sequence[OrganShells]) -> list[OrganShells]:
-        return [replace(organ, surface=self._trim(organ)) for organ in organs]
+        return side_by_side(lambda organ: replace(organ, surface=self._trim(organ)), organs)
 
     @staticmethod
     def _trim(organ: OrganShells) -> Field | None:
