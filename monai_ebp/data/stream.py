@@ -68,6 +68,11 @@ class CaseStream:
         """The name of each case."""
         return [str(item.get("case", item.get("image"))) for item in self.dataset.data]
 
+    @property
+    def cached(self) -> list[Case]:
+        """The cases that are prepared at present."""
+        return [case for _, case in self._cache]
+
     def fill(self) -> None:
         """Prepare cases until all are cached or the cache is full. The first draw does this if nobody has."""
         if self._cache:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from monai_ebp.engines.false_finds import FalseFinds
 from monai_ebp.geometry.draws import chance, smooth_noise, uniform
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
 from monai_ebp.losses.partial_labels import PartialLabelLoss
@@ -38,7 +39,7 @@ class LocatorObjective(nn.Module):
         enlargeable: the organs that may be greatly enlarged; all by default.
         long_run: for thousands of steps, in which a network would learn a few patients by heart. It deforms them more,
             gives their organs other neighbours, lets two exchange a part of their patches, and gives the loss a memory.
-            That holds back a short run.
+            That holds back a short run, which looks instead at the places where the locator still goes wrong.
         part: which of the model's locators learns, ``"locator"`` or ``"detail"``.
         key: where each item holds its ``TrainingCase``.
     """
@@ -49,7 +50,7 @@ class LocatorObjective(nn.Module):
         patch: Sequence[int] = (56, 48, 40),
         patches: int = 2,
         near_share: float = 0.72,
-        unusual_share: float = 0.15,
+        unusual_share: float = 0.05,
         removable: Sequence[str] | None = None,
         enlargeable: Sequence[str] | None = None,
         long_run: bool = False,
@@ -63,6 +64,7 @@ class LocatorObjective(nn.Module):
             {index for index, name in enumerate(network.organs) if names is None or name in names}
             for names in (removable, enlargeable)
         )
+        self.false_finds = None if long_run else FalseFinds()
         self.loss = PartialLabelLoss() if long_run else PartialLabelLoss(None)
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
@@ -79,7 +81,12 @@ class LocatorObjective(nn.Module):
             and all(organs[0] in case.pivots_world and case.labelled.equal(drawn[0].labelled) for case in drawn)
         )
         organs = [organs[0]] * len(drawn) if mixed else organs
-        patches = [self._draw(locator, case, organ) for case, organ in zip(drawn, organs, strict=True)]
+        places: list[Tensor | None] = [None] * len(drawn)
+        if self.false_finds is not None:
+            self.false_finds.step(locator, drawn[-1])
+            if chance(0.6) and (false_find := self.false_finds.draw()):
+                (drawn[-1], places[-1]), organs[-1] = false_find, None
+        patches = [self._draw(locator, *each) for each in zip(drawn, organs, places, strict=True)]
         inputs, labels = (torch.stack(part) for part in zip(*patches, strict=True))
         if mixed:
             exchanged = (smooth_noise(1, (3, 3, 3), self.patch, labels.device)[0] > 0.1) & inputs[:, 1].all(0)
@@ -88,14 +95,18 @@ class LocatorObjective(nn.Module):
         logits = locator(inputs.contiguous(memory_format=torch.channels_last_3d))
         return {self.part: self.loss(logits, labels, torch.stack([case.labelled for case in drawn]), inputs[:, 1])}
 
-    def _draw(self, locator: Locator, case: TrainingCase, near: int | None) -> tuple[Tensor, Tensor]:
+    def _draw(
+        self, locator: Locator, case: TrainingCase, near: int | None, centre: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         image, motion = case.image, draw_motion((0.8, 1.25), 0.11, 1.5) if self.long_run else draw_motion()
         half = torch.tensor(self.patch) * torch.tensor(locator.spacing_mm) / 2
         removed = _draw_organ(self.removable & case.pivots_world.keys(), self.unusual_share)
         enlarged = _draw_organ((self.enlargeable & case.pivots_world.keys()) - {removed}, self.unusual_share)
         growth = None if enlarged is None else Growth.draw(case, enlarged)
         near = next((organ for organ in (enlarged, removed, near) if organ is not None), None)
-        if near is None:
+        if near is None and centre is not None:
+            centre = centre + 0.25 * half * torch.randn(3)
+        elif near is None:
             unit = (2 * torch.rand(3) - 1) * torch.tensor([0.5, 0.3, 0.9])
             centre = apply_affine(torch.linalg.inv(image.grid.world_to_unit), unit)
         else:

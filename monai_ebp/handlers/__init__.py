@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from monai_ebp.handlers.case_printer import *
     from monai_ebp.handlers.case_writer import *
     from monai_ebp.handlers.file_writer import *
+    from monai_ebp.handlers.piece_counter import *
     from monai_ebp.handlers.reconstruction import *
     from monai_ebp.handlers.schedule import *
     from monai_ebp.handlers.score_writer import *

@@ -40,6 +40,7 @@ __all__ = ["PROMPTS_KEY", "ElasticBoundaryInferer", "PivotGridInferer", "no_shel
 
 _COLLAPSED_SHARE = 0.25
 """A shell with this share of its rays collapsed has its pivot outside the organ, in a leak of the surface."""
+_RIVAL_SHARE = 0.25
 _SAME_FIND, _OTHER_FIND = 0.1, 0.6
 """Dice errors between two masks in a box: under the first the finer one stands, and over the second the box's."""
 _NO_ORGAN = "the box or click holds no organ that the weights know: name the organ, or use outline for any structure"
@@ -212,6 +213,8 @@ class ElasticBoundaryInferer(ShellInferer):
             )
         places = dict(zip(network.organs, scene.coarse.centres_world, strict=True))
         review = scene.doubt + calibration.misplacement(name, extent, places, scene.image.grid)
+        if find.located is not None and not prompt.kind and scene.coarse.left_out(organ, find.located) > _RIVAL_SHARE:
+            review += ("something elsewhere looks much like it",)
         return replace(
             result,
             region=region,

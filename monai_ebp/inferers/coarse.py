@@ -82,7 +82,7 @@ class CoarseMap:
     def find(self, organ: int, box: VoxelGrid | None = None, single: bool = False, faint: bool = False) -> Field | None:
         """Return an organ's probabilities near its main pieces within ``box``, or None if it has none.
 
-        Pieces that lie close together count as one, and ``single`` keeps only the largest such group.
+        Pieces that lie close together count as one, and ``single`` keeps only the surest such group.
         With ``faint``, a mere hint of the organ counts.
         """
         voxels = self._candidates[
@@ -99,8 +99,13 @@ class CoarseMap:
         near = torch.zeros_like(part.values).index_put_((voxels - first).unbind(1), part.values.new_ones(()))
         for kernel in ((5, 1, 1), (1, 5, 1), (1, 1, 5)):
             near = functional.max_pool3d(near[None], kernel, 1, [size // 2 for size in kernel])[0]
-        kept = main_pieces(part.holding(near > 0), 1.0 if single else 0.3)
+        kept = main_pieces(part.holding(near > 0), 1.0 if single else 0.3, part.values.square())
         return part.holding(part.values * kept)[bounding_window(kept, (1, 1, 1)) or ()]
+
+    def left_out(self, organ: int, found: Field) -> float:
+        """Return the share of what is surely an organ that is not in what was ``found`` of it."""
+        seen = int((self._candidate_probabilities[:, organ] > 0.5).count_nonzero())
+        return 1 - int((found.values > 0.5).count_nonzero()) / seen if seen else 0.0
 
     @cached_property
     def centres_world(self) -> list[Tensor | None]:

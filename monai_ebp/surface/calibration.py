@@ -36,9 +36,10 @@ class Calibration:
 
     Args:
         error_weights: the expected Dice error is the first of these, plus the others times the two `doubts`.
-        organs: for each name, ``usual_ml`` (least and greatest), ``place_mm`` (its centre against the other organs'),
-            ``one_piece`` (it is thick, and no scan cuts it in two), ``locator_share`` (the weight of the locator's
-            logits beside the detail network's) and ``shell_share`` (how far shells move its surface; at 0, none run).
+        organs: those that lie in one place, each with any of ``usual_ml`` (least and greatest), ``place_mm`` (its
+            centre against the other organs'), ``one_piece`` (it is thick, and no scan cuts it in two),
+            ``locator_share`` (the weight of the locator's logits beside the detail network's) and ``shell_share``
+            (how far shells move its surface; at 0, none run).
     """
 
     error_weights: Sequence[float] = (0.0, 1.0, 0.5)
@@ -67,22 +68,23 @@ class Calibration:
 
     def usual_ml(self, name: str) -> tuple[float, float] | None:
         """Return the range of an organ's volume, if it is known."""
-        return tuple(self.organs[name]["usual_ml"]) if name in self.organs else None
+        return tuple(self.organs.get(name, {}).get("usual_ml", ())) or None
 
     def misplacement(
         self, name: str, extent_world: Tensor, centres_world: Mapping[str, Tensor | None], scan: VoxelGrid
     ) -> tuple[str, ...]:
         """Return a reason for review if an organ's (2, 3) extent is far from where the other organs' centres put it."""
+        places = {organ: torch.tensor(entry["place_mm"]) for organ, entry in self.organs.items() if "place_mm" in entry}
         origins = [
-            centre - torch.tensor(self.organs[other]["place_mm"])
+            centre - places[other]
             for other, centre in centres_world.items()
-            if centre is not None and other != name and other in self.organs
+            if centre is not None and other != name and other in places
         ]
-        if name not in self.organs:
+        if name not in places:
             return ()
         if not origins:
             return ("no other organ is in sight",)
-        expected = torch.stack(origins).quantile(0.5, dim=0) + torch.tensor(self.organs[name]["place_mm"])
+        expected = torch.stack(origins).quantile(0.5, dim=0) + places[name]
         expected = expected.clamp(*scan.corners_world().aminmax(dim=0))
         gap_mm = float((expected - expected.clamp(extent_world[0], extent_world[1])).norm())
         return (f"it lies {gap_mm:.0f} mm from its usual place",) if gap_mm > _MISPLACED_MM else ()

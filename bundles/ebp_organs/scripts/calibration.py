@@ -14,8 +14,10 @@ from monai.data import MetaTensor
 from scipy import ndimage, optimize
 
 from monai_ebp.data.volumes import read_ct, read_label
+from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import apply_affine
 from monai_ebp.inferers.boundary import ElasticBoundaryInferer
+from monai_ebp.surface.pieces import stays_whole
 from monai_ebp.transforms.label_map import MakeLabelMap
 from monai_ebp.transforms.surfaces import FuseShells, TrimSurfaces
 
@@ -24,28 +26,17 @@ LEAST_GAIN = 0.003
 """All organs have one locator share, except one that gains this much Dice from another in every case."""
 LEAST_MENDED = 0.02
 """Shells are run for an organ only if they raise its mean Dice, and mend this share of a case's error on average."""
-THIN_CM2 = 10
-"""The mask of an organ with a smaller cross-section often has gaps, so all its pieces are kept."""
 LEAST_WEIGHTS = (0, 0, 0.2)
 """Two scans show few gross errors, so a disagreement between the networks always costs some confidence."""
 
 
-def _falls_apart(voxels: np.ndarray) -> list[bool]:
-    """For six places at which a scan might end, tell whether (M, 3) voxels then have a second large piece."""
-    mask = np.zeros(np.ptp(voxels, axis=0) + 1, bool)
-    mask[tuple((voxels - voxels.min(0)).T)] = True
-    levels = np.quantile(voxels[:, 2] - voxels[:, 2].min(), [0.25, 0.5, 0.75]).astype(int)
-    parts = [part for level in levels for part in (mask[..., : level + 1], mask[..., level:])]
-    sizes = [np.bincount(ndimage.label(part)[0][part]) for part in parts]
-    return [(each >= 0.1 * each.max()).sum() > 1 for each in sizes]
-
-
 def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict[str, dict[str, Any]]:
     """Return each organ's ``usual_ml``, ``place_mm`` and ``one_piece`` over whole label maps."""
-    volumes, places, cut, apart, sections = (defaultdict(list) for _ in range(5))
+    volumes, places, cut, masks = (defaultdict(list) for _ in range(4))
     for path in label_maps:
         label = read_label(path)
-        voxels, voxel_ml = label.as_tensor()[0, ::2, ::2], 4 * float(label.affine.det().abs()) / 1000
+        sparse = Field(label.as_tensor()[0], label.affine)[::2, ::2, :]
+        voxels, voxel_ml = sparse.values, sparse.grid.voxel_ml
         where = voxels.nonzero()
         own = {name: where[voxels[where.unbind(1)] == value] for name, value in values.items()}
         own = {name: each for name, each in own.items() if len(each)}
@@ -58,8 +49,8 @@ def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict
             volumes[name].append(len(each) * voxel_ml)
             places[name].append((centres[name] - origin).numpy())
             cut[name].append(int(each[:, 2].max()) == voxels.shape[2] - 1)
-            sections[name].append(volumes[name][-1] / len(each[:, 2].unique()) / float(label.pixdim[2]) * 10)
-            apart[name] += _falls_apart(each.numpy())
+            part = sparse[[slice(low, high + 1) for low, high in zip(*each.aminmax(dim=0), strict=True)]]
+            masks[name].append(part.holding(part.values == values[name]))
     organs = {}
     for name in values:
         low, middle, high = np.quantile(np.log(volumes[name]), [0.16, 0.5, 0.84])
@@ -67,7 +58,7 @@ def usual_anatomy(label_maps: Sequence[Path], values: Mapping[str, int]) -> dict
         longer = 4 if np.mean(cut[name]) > 0.5 else 1  # it goes on into the chest
         usual_ml = [float(f"{ml:.2g}") for ml in (np.exp(middle - spread), longer * np.exp(middle + spread))]
         organs[name] = {"usual_ml": usual_ml, "place_mm": np.median(places[name], 0).round().tolist()}
-        organs[name]["one_piece"] = bool(np.mean(apart[name]) < 0.01 and np.median(sections[name]) > THIN_CM2)
+        organs[name]["one_piece"] = stays_whole(masks[name])
     return organs
 
 
