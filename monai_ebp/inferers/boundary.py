@@ -68,12 +68,15 @@ def no_shells(name: str, value: int, scene: Scene, grid: DirectionGrid, prompt: 
     )
 
 
-def _prompted(zoom: Zoom, prompt: Prompt, find: Find, coarse: Field) -> Find:
-    """Return what the zoom network makes of a prompt. In a box, the locators' find counts too where the two agree."""
+def _prompted(zoom: Zoom, prompt: Prompt, find: Find, coarse: Field, borrowed: bool) -> Find:
+    """Return what the zoom network makes of a prompt. In a box, the locators' find counts too where the two agree.
+
+    It alone counts if the zoom network is ``borrowed`` from the shipped weights, or does not know the organ.
+    """
     own = find.logits or (find.located and find.located.holding(find.located.values.logit(2e-3)))
     if prompt.box is None or prompt.mask is not None or extent_world(own) is None:
         own = None
-    if own is not None and zoom.organ == ANY:
+    if own is not None and (borrowed or zoom.organ == ANY):
         return find
     if prompt.mask is not None:
         logits = zoom.from_mask(prompt)
@@ -188,7 +191,8 @@ class ElasticBoundaryInferer(ShellInferer):
         if find.located is not None:
             result = replace(result, coarse=logit_depth(find.located.holding(find.located.values.logit(1e-4))))
         if prompt.kind:
-            find = _prompted(zoom_for(network, scene, organ), prompt, find, scene.coarse.probability(organ))
+            zoom, coarse = zoom_for(network, scene, organ), scene.coarse.probability(organ)
+            find = _prompted(zoom, prompt, find, coarse, network.zoom is None)
         logits = find.logits
         start = result.coarse if logits is None else logit_depth(logits)
         extent = extent_world(start)

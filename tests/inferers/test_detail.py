@@ -5,9 +5,10 @@ import torch
 
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
-from monai_ebp.inferers import Scene, find_organs
+from monai_ebp.inferers import ElasticBoundaryInferer, Scene, find_organs
 from monai_ebp.networks import ElasticBoundaryNet
 from monai_ebp.networks.locator import body_grid
+from monai_ebp.shells.organ import Prompt
 
 GRID = VoxelGrid((70, 60, 200), torch.diag(torch.tensor([2.0, 2, 2, 1])).double())
 BALLS = {0: ((50, 60, 50), 18), 1: ((85, 60, 70), 14), 2: ((70, 60, 340), 18), 3: ((70, 60, 200), 12)}
@@ -75,3 +76,13 @@ def test_a_look_alike_beside_an_organ_that_is_always_in_one_piece_is_dropped(one
     hu = (ball(0, GRID) | ball(1, GRID)) * 187.5 * 0.33 - 12.5
     logits = find_organs(network, Scene.of(Field(hu, GRID.voxel_to_world), network), [0])[0].logits
     assert (logits.sample(torch.tensor([BALLS[0][0], BALLS[1][0]])) > 0).tolist() == [True, not one_piece]
+
+
+def test_a_distant_look_alike_is_left_out_and_asks_for_review():
+    network = ElasticBoundaryNet({str(organ): organ + 1 for organ in BALLS}, calibration={"organs": {"0": {}}}).eval()
+    network.locator.forward = labelling([], 6.0)
+    for rivals, marked in (([], False), ([2], True)):
+        hu = sum(ball(organ, GRID) for organ in [0, *rivals]) * 187.5 * 0.33 - 12.5
+        scene = Scene.of(Field(hu, GRID.voxel_to_world), network)
+        found = ElasticBoundaryInferer().segment(network, scene, 0, Prompt())
+        assert found.region.shape[2] < 40 and found.review == ("something elsewhere looks much like it",) * marked
