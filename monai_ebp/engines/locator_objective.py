@@ -34,12 +34,13 @@ class LocatorObjective(nn.Module):
         patch: the size of a patch, in the locator's voxels.
         patches: patches in a step. Of more cases than that, those with the most organs are used.
         near_share: how often a patch lies near an organ.
+        false_share: how often a step's last patch lies where the locator has lately found an organ wrongly.
         unusual_share: how often an organ is removed, and how often one is greatly enlarged.
         removable: the organs that may be removed; all by default.
         enlargeable: the organs that may be greatly enlarged; all by default.
         long_run: for thousands of steps, in which a network would learn a few patients by heart. It deforms them more,
             gives their organs other neighbours, lets two exchange a part of their patches, and gives the loss a memory.
-            That holds back a short run, which looks instead at the places where the locator still goes wrong.
+            That holds back a short run. It does not look for false finds, as it makes none in the scans that it knows.
         part: which of the model's locators learns, ``"locator"`` or ``"detail"``.
         key: where each item holds its ``TrainingCase``.
     """
@@ -50,6 +51,7 @@ class LocatorObjective(nn.Module):
         patch: Sequence[int] = (56, 48, 40),
         patches: int = 2,
         near_share: float = 0.72,
+        false_share: float = 0.6,
         unusual_share: float = 0.05,
         removable: Sequence[str] | None = None,
         enlargeable: Sequence[str] | None = None,
@@ -64,7 +66,8 @@ class LocatorObjective(nn.Module):
             {index for index, name in enumerate(network.organs) if names is None or name in names}
             for names in (removable, enlargeable)
         )
-        self.false_finds = None if long_run else FalseFinds()
+        self.false_finds = FalseFinds() if false_share and not long_run else None
+        self.false_share = false_share
         self.loss = PartialLabelLoss() if long_run else PartialLabelLoss(None)
 
     def forward(self, cases: Sequence[dict[str, Any]], progress: float) -> dict[str, Tensor]:
@@ -84,7 +87,7 @@ class LocatorObjective(nn.Module):
         places: list[Tensor | None] = [None] * len(drawn)
         if self.false_finds is not None:
             self.false_finds.step(locator, drawn[-1])
-            if chance(0.6) and (false_find := self.false_finds.draw()):
+            if chance(self.false_share) and (false_find := self.false_finds.draw()):
                 (drawn[-1], places[-1]), organs[-1] = false_find, None
         patches = [self._draw(locator, *each) for each in zip(drawn, organs, places, strict=True)]
         inputs, labels = (torch.stack(part) for part in zip(*patches, strict=True))

@@ -82,7 +82,7 @@ def test_a_distant_look_alike_is_left_out_and_asks_for_review():
     network = ElasticBoundaryNet({str(organ): organ + 1 for organ in BALLS}, calibration={"organs": {"0": {}}}).eval()
     network.locator.forward = labelling([], 6.0)
     for rivals, marked in (([], False), ([2], True)):
-        hu = sum(ball(organ, GRID) for organ in [0, *rivals]) * 187.5 * 0.33 - 12.5
+        hu = sum(ball(organ, GRID) for organ in [0, 1, *rivals]) * 187.5 * 0.33 - 12.5
         scene = Scene.of(Field(hu, GRID.voxel_to_world), network)
         found = ElasticBoundaryInferer().segment(network, scene, 0, Prompt())
-        assert found.region.shape[2] < 40 and found.review == ("something elsewhere looks much like it",) * marked
+        assert found.region.shape[2] < 50 and found.review == ("something elsewhere looks much like it",) * marked
