@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from monai_ebp.geometry.field import Field
 from monai_ebp.geometry.grid import VoxelGrid
+from monai_ebp.geometry.threads import side_by_side
 from monai_ebp.networks.boundary import StepModel
 from monai_ebp.shells.shells import Shells
 
@@ -55,11 +57,10 @@ class ShellIteration:
         Rays stay within ``bounds``, by default the image's.
         """
         rays = _RAYS_AT_ONCE["cpu" if shells.radii_mm.is_cpu else "accelerator"]
-        at_once = max(rays // (shells.grid.polar * shells.grid.azimuth), 1)
-        batches = [
-            self._settle(model, image, shells[first : first + at_once], organ, bounds or image.grid)
-            for first in range(0, max(len(shells), 1), at_once)
-        ]
+        count = max(len(shells), 1)
+        at_once = math.ceil(count / math.ceil(count / max(rays // (shells.grid.polar * shells.grid.azimuth), 1)))
+        parts = (shells[first : first + at_once] for first in range(0, count, at_once))
+        batches = side_by_side(lambda part: self._settle(model, image, part, organ, bounds or image.grid), parts)
         return Shells.concatenate([b[0] for b in batches if len(b[0])] or [shells[:0]]), torch.cat(
             [b[1] for b in batches], 1
         )

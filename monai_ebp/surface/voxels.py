@@ -34,21 +34,25 @@ def _inside(grid: VoxelGrid, surface: Field, box: VoxelGrid | None) -> tuple[Win
     return window, inside
 
 
-def paint_surfaces(labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid | None]]) -> list[Window]:
+def paint_surfaces(
+    labels: Field, surfaces: Sequence[tuple[int, Field, VoxelGrid | None]], judges: Sequence[Field] | None = None
+) -> list[Window]:
     """Write, in place, each ``(value, surface, box)`` wherever its surface is positive and its box allows.
 
-    A voxel that two surfaces claim goes to the one that it lies deeper in. Returns the window that each may touch.
+    A voxel that two surfaces claim goes to the one in whose field of ``judges``, by default the surface itself, it
+    lies deeper. Returns the window that each may touch.
     """
+    judges = judges or [surface for _, surface, _ in surfaces]
     claims = side_by_side(lambda each: _inside(labels.grid, *each[1:]), surfaces)
-    for index, ((value, surface, _), (window, inside)) in enumerate(zip(surfaces, claims, strict=True)):
+    for index, ((value, *_), (window, inside)) in enumerate(zip(surfaces, claims, strict=True)):
         part = labels[window]
         painted = part.values.numpy().T
         contested = np.unravel_index(np.flatnonzero(np.logical_and(inside, painted)), inside.shape)
         owners = painted[contested]
-        for rival_value, rival, _ in surfaces[:index]:
+        for (rival_value, *_), rival in zip(surfaces[:index], judges, strict=False):
             voxels = np.stack(contested)[:, owners == rival_value]
             if voxels.size:
                 points = apply_affine(part.voxel_to_world, torch.from_numpy(voxels.T).flip(1).float())
-                inside[tuple(voxels)] = (surface.sample(points) > rival.sample(points)).cpu().numpy()
+                inside[tuple(voxels)] = (judges[index].sample(points) > rival.sample(points)).cpu().numpy()
         np.copyto(painted, value, casting="unsafe", where=inside)
     return [window for window, _ in claims]

@@ -70,7 +70,10 @@ class MakeLabelMap(Transform):
         label_map = empty_label(image)
         label_map.meta.pop(PROMPTS_KEY, None)
         labels, structures = Field(label_map.as_tensor()[0], image.affine), {}
-        windows = iter(paint_surfaces(labels, [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]))
+        # Shells know one organ only, and close over a vein within it. The detail network weighs organs together.
+        judges = [o.surface if o.edits or o.zoomed is None else o.zoomed for o in organs if o.surface]
+        surfaces = [(o.value, o.surface, o.prompt.box) for o in organs if o.surface]
+        windows = iter(paint_surfaces(labels, surfaces, judges))
         placed = [(o, _obey_clicks(o, labels, next(windows) if o.surface else (slice(0, 1),) * 3)) for o in organs]
         scan = image.as_tensor()[0].cpu()
         entries = side_by_side(lambda each: self._measure(each[0], scan, labels, each[1]), placed)
