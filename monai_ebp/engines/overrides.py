@@ -24,6 +24,7 @@ from monai_ebp.errors import InputError
 __all__ = ["check_overrides", "guard", "unless_none"]
 
 _WORKFLOW_ARGUMENTS = {*inspect.signature(ConfigWorkflow).parameters, "workflow_name"}
+_WORDS_FOR_FALSE = ("false", "no", "off")
 
 
 def guard(base: str | None = None) -> None:
@@ -57,7 +58,7 @@ def unless_none(setting: str, default: Any) -> Any:
 
 
 def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, Any]) -> None:
-    """Refuse an override that sets nothing in `config_files`, or a file name that MONAI would evaluate."""
+    """Refuse an override that sets nothing in `config_files`, or text that would be evaluated or taken for True."""
     config = ConfigParser(ConfigParser.load_config_files(config_files))
     for key, value in overrides.items():
         if key in _WORKFLOW_ARGUMENTS or key.startswith("_meta_"):
@@ -70,6 +71,8 @@ def check_overrides(config_files: str | Sequence[str], overrides: Mapping[str, A
             raise InputError(f"unknown setting --{key}: {hint}")
         if isinstance(value, str) and value.startswith(("$", "@")) and os.path.exists(value):
             raise InputError(f"--{key} {value} would be read as an expression: write ./{value} for the file")
+        if isinstance(value, str) and value.lower() in _WORDS_FOR_FALSE and isinstance(config.get(key, True), bool):
+            raise InputError(f"--{key} {value} is text, which would count as true: write --{key} False")
         config[key.removeprefix("+")] = value
 
 

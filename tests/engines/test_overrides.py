@@ -21,6 +21,7 @@ def command(tmp_path, monkeypatch):
         "imports": ["$from monai_ebp.engines.overrides import guard", "$import pathlib"],
         "output_dir": "out",
         "minutes": None,
+        "mirrored": False,
         "fold": json.loads((BUNDLES / "ebp_organs/configs/train.json").read_text())["fold"],
         "train": {"epochs": 1, "layer": {"_target_": "torch.nn.Linear", "in_features": 1, "out_features": 1}},
         "network": {"_target_": "monai_ebp.networks.checkpoints.load_network", "path": "no.pt", "bundle": "any"},
@@ -46,6 +47,11 @@ def test_real_settings_pass(command, tmp_path):
     assert (tmp_path / "there").exists()
 
 
+def test_a_word_for_false_is_a_good_name_for_a_folder(command, tmp_path):
+    command(f"{FILES} --output_dir off --mirrored true")
+    assert (tmp_path / "off").exists()
+
+
 @pytest.mark.parametrize(
     ("flag", "fold"), [("", "0"), ("--fold 2", "2"), ("--fold None", "None"), ("--fold '$None'", "None")]
 )
@@ -65,6 +71,9 @@ def test_the_fold_can_be_none(command, tmp_path, flag, fold):
         ("--args_file arguments.json", "did you mean pivots"),
         ("--output_dir '$scans'", r"write ./\$scans"),
         ("--pivots None", r"write --pivots '\$None'"),
+        ("--mirrored false", "would count as true: write --mirrored False"),
+        ("--mirrored No", "write --mirrored False"),
+        ("--train#layer#bias false", "write --train#layer#bias False"),
     ],
 )
 def test_settings_that_would_be_ignored_or_evaluated_are_refused(command, tmp_path, flags, message):
