@@ -46,7 +46,7 @@ class ConvolutionMuon(torch.optim.AdamW):
         for kernels in by_shape.values():
             gradient = torch.stack([kernel.grad.movedim(1, -1) for kernel in kernels]).nan_to_num_(0, 0, 0)  # type: ignore[union-attr]
             state = self.state[kernels[0]]
-            if not state:
+            if not state or state["momentum"].shape != gradient.shape:  # a resumed run may train other networks
                 state.update(step=torch.zeros(()), momentum=torch.zeros_like(gradient))
             ahead = gradient.lerp_(state["momentum"].lerp_(gradient, 0.1), 0.9)
             updates = _orthogonalise(ahead.flatten(2)).view_as(ahead)

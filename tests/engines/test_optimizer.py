@@ -39,3 +39,15 @@ def test_a_restored_optimiser_goes_on_exactly_as_the_first():
     for ours, theirs, start in zip(first.parameters(), second.parameters(), model().parameters(), strict=True):
         assert torch.equal(ours, theirs)
         assert not torch.equal(ours, start)
+
+
+def test_a_kernel_can_join_others_of_its_shape_as_when_a_run_resumes_with_more_networks():
+    kernels = [nn.Parameter(torch.zeros(16, 16, 3, 3)) for _ in range(3)]
+    gradient = torch.randn(16, 16, 3, 3, generator=torch.Generator().manual_seed(0))
+    optimizer = ConvolutionMuon([nn.Parameter(torch.zeros(1)), *kernels], 0.01)
+    for learning in (kernels[:2], kernels):
+        for kernel in learning:
+            kernel.grad = gradient.clone()
+        optimizer.step()
+    assert (kernels[2] * gradient).sum() < 0
+    torch.testing.assert_close(kernels[0], 2 * kernels[2])
