@@ -142,6 +142,8 @@ class ObjectiveTrainer(Trainer):
     def _iteration(self, engine: Any, cases: Any) -> dict[str, torch.Tensor]:
         self.optimizer.zero_grad()
         losses = self._step_module(cases, self.progress)
+        if not losses:
+            raise InputError("there is nothing to train: networks must name a part that the model has")
         total = torch.stack([loss.float() for loss in losses.values()]).sum()
         total.backward()
         skipped = (~nn.utils.clip_grad_norm_(self.objective.parameters(), self.clip_norm).isfinite()).float()

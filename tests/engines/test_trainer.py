@@ -190,3 +190,9 @@ def test_bad_settings(tmp_path, settings):
 
 def test_the_paper_halves_the_rate_four_times():
     assert [SCHEDULES["halving"](progress) for progress in (0, 0.19, 0.21, 0.5, 1)] == [1, 1, 0.5, 0.25, 0.0625]
+
+
+def test_an_objective_with_nothing_to_train_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(FitLine, "forward", lambda self, cases, progress: {})
+    with pytest.raises(InputError, match="nothing to train"):
+        trainer(tmp_path).run()
