@@ -63,6 +63,6 @@ class ScoreWriter:
         for name, structure in self.summary["structures"].items():
             engine.state.metrics[f"dice/{name}"] = structure["dice"]["mean"]
         if self.output_dir is not None and rank() == 0:
-            folder = Path(str(self.output_dir))
+            folder = Path(str(self.output_dir)).expanduser()
             write_files({folder / "cases.csv": self.rows, folder / "summary.json": self.summary})
             announce(f"{format_summary(self.summary)}\nScores: {folder / 'cases.csv'}")

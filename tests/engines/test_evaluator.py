@@ -50,6 +50,14 @@ def test_empty_masks_count_in_the_means_and_are_shown(tmp_path, capsys):
     assert "empty_label 1, empty_prediction 1" in capsys.readouterr().out
 
 
+def test_scores_go_to_the_home_folder_that_a_tilde_names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path / "home"))
+    evaluator(["half"], [ScoreWriter("~/scores")]).run()
+    assert list(tmp_path.rglob("cases.csv")) == [tmp_path / "home" / "scores" / "cases.csv"]
+
+
 def test_bad_cases_do_not_stop_the_rest_and_are_listed(tmp_path):
     handlers = [FileWriter(tmp_path, {"report.json": "result", "none.png": lambda item: None}), ScoreWriter(tmp_path)]
     with pytest.raises(InputError) as caught:
