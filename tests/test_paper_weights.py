@@ -9,10 +9,13 @@ import torch
 from monai.bundle import ConfigParser, run
 from monai.data import MetaTensor
 
+from monai_ebp.data.volumes import read_ct
+from monai_ebp.errors import InputError
 from monai_ebp.paths import BUNDLES
 
 BUNDLE = BUNDLES / "ebp_organs"
 CONFIGS = [str(BUNDLE / "configs" / name) for name in ("inference.json", "paper.json")]
+AIR = MetaTensor(torch.full((1, 32, 32, 32), -1000.0), torch.diag(torch.tensor([4.0, 4, 4, 1])))
 
 
 @pytest.mark.parametrize("boxed", [True, False], ids=["true box", "the default model's box"])
@@ -33,12 +36,29 @@ def test_the_samples_spleen(tmp_path, sample_ct, sample_mask, boxed):
     assert report["structures"]["spleen"]["prompt"] == ("box" if boxed else None)
 
 
-def test_an_organ_that_the_default_model_does_not_find_is_reported_absent():
+def segment(scan, **settings):
     config = ConfigParser(ConfigParser.load_config_files(CONFIGS))
-    config.update({"bundle_root": BUNDLE, "organs": "spleen", "dataset#data": (), "handlers": []})
-    air = {"image": MetaTensor(torch.full((1, 32, 32, 32), -1000.0), torch.diag(torch.tensor([4.0, 4, 4, 1])))}
-    item = config.get_parsed_content("evaluator").process(config.get_parsed_content("preprocessing#transforms#1")(air))
+    config.update({"bundle_root": BUNDLE, "dataset#data": (), "handlers": [], **settings})
+    prompted = config.get_parsed_content("preprocessing#transforms#1")({"image": scan})
+    return config.get_parsed_content("evaluator").process(prompted)
+
+
+def test_an_organ_that_the_default_model_does_not_find_is_reported_absent():
+    item = segment(AIR, organs="spleen")
     assert not item["result"]["structures"]["spleen"]["found"] and not item["pred"].any()
+
+
+def test_a_click_in_no_organ_is_refused():
+    with pytest.raises(InputError, match="name the organ"):
+        segment(AIR, points=[[16, 16, 16]])
+
+
+def test_the_default_models_doubts_about_the_header_reach_the_report(sample_ct):
+    scan = read_ct(sample_ct)
+    scan.affine = torch.diag(torch.tensor([-1.0, 1, 1, 1], dtype=torch.float64)) @ scan.affine
+    report = segment(scan, organs="spleen", most_pivots=200)["result"]
+    assert "mirrored" in report["notes"][0]
+    assert "the header does not fit the anatomy" in report["structures"]["spleen"]["review"]
 
 
 def test_the_weights_fit_in_ten_megabytes():

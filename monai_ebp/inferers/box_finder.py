@@ -44,17 +44,19 @@ class BoxFinder:
         """The model that finds the organs."""
         return load_network(self.checkpoint, "ebp_organs")
 
-    def __call__(self, scan: MetaTensor, prompts: Sequence[Prompt]) -> list[tuple[str, VoxelGrid | None]]:
+    def __call__(self, scan: MetaTensor, prompts: Sequence[Prompt]) -> list[tuple[OrganShells, VoxelGrid | None]]:
         """Return each prompt's organ in a (1, 1, X, Y, Z) scan, and its box, or None if it is not found."""
         try:
             prompted = MetaTensor(scan.as_tensor(), meta={**scan.meta, PROMPTS_KEY: list(prompts)})
             (organs,) = self.inferer(prompted, self.network.to(scan.device))
         except InputError as error:
             raise InputError(f"give a box, since the default model cannot find one: {error}") from error
+        if len(organs) != len(prompts):
+            raise InputError("the box or click holds no organ that the default model knows: name the organ")
         for transform in self.surfaces:
             organs = transform(organs)
         grid = VoxelGrid(tuple(scan.shape[2:]), scan.affine.view(4, 4).to("cpu", torch.float64))
-        return [(organ.name, self._box(organ, grid)) for organ in organs]
+        return [(organ, self._box(organ, grid)) for organ in organs]
 
     def _box(self, organ: OrganShells, scan: VoxelGrid) -> VoxelGrid | None:
         if organ.surface is None or (window := bounding_window(organ.surface.values > 0)) is None:

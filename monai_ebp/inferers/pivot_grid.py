@@ -40,7 +40,7 @@ class PivotGridInferer(ShellInferer):
             the extra steps that they need to reach across the wider gaps, which would be holes in the surface.
         radius_mm: the spheres' radius.
         iteration: how the shells move.
-        finder: gives a box to each prompt that has none.
+        finder: gives a box to each prompt that has none. Its notes and reasons for review pass to the result.
     """
 
     def __init__(
@@ -67,14 +67,18 @@ class PivotGridInferer(ShellInferer):
     def _in_found_boxes(
         self, scan: MetaTensor, network: BoundaryNet, prompts: Sequence[Prompt], finder: BoxFinder
     ) -> list[OrganShells]:
-        found = [
-            Prompt(min(choose_organs(network.organs, [name])), prompt.box or box)
-            for prompt, (name, box) in zip(prompts, finder(scan, prompts), strict=True)
+        finds = finder(scan, prompts)
+        boxed = [
+            Prompt(min(choose_organs(network.organs, [find.name])), prompt.box or box)
+            for prompt, (find, box) in zip(prompts, finds, strict=True)
         ]
-        scan.meta[PROMPTS_KEY] = [prompt for prompt in found if prompt.box is not None]
+        scan.meta[PROMPTS_KEY] = [prompt for prompt in boxed if prompt.box is not None]
         answers = iter(super().__call__(scan, network)[0])
-        organs = [next(answers) if prompt.box else _absent(str(prompt.organ), network, scan.device) for prompt in found]
-        return [replace(organ, prompt=prompt) for organ, prompt in zip(organs, prompts, strict=True)]
+        organs = [next(answers) if prompt.box else _absent(str(prompt.organ), network, scan.device) for prompt in boxed]
+        return [
+            replace(organ, prompt=prompt, review=find.review, notes=find.notes)
+            for organ, prompt, (find, _) in zip(organs, prompts, finds, strict=True)
+        ]
 
     def answer_all(self, network: BoundaryNet, scan: Field, prompts: Sequence[Prompt]) -> list[OrganShells]:
         """Return the shells for each prompt."""
