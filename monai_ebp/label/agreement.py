@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import logging
 import math
@@ -10,9 +9,10 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from monai_ebp.data.fingerprints import stamp
 from monai_ebp.data.writing import write_files
 from monai_ebp.errors import InputError
-from monai_ebp.label.models import OrganModel, file_version
+from monai_ebp.label.models import OrganModel
 
 __all__ = ["AgreementScores"]
 
@@ -41,8 +41,7 @@ class AgreementScores:
         deadline = time.monotonic() + seconds
         scores: dict[str, float | None] = {}
         for name, image in images.items():
-            versions = f"{file_version(image)} {file_version(self.model.checkpoint)}"
-            path = self.folder / f"{hashlib.sha256(versions.encode(errors='replace')).hexdigest()}.json"
+            path = self.folder / f"{stamp([image, self.model.checkpoint])}.json"
             if not path.exists() and (not scores or time.monotonic() < deadline):
                 write_files({path: {"format_version": 1, **self._measure(image)}})
             if path.exists() and "error" not in (stored := json.loads(path.read_bytes())):

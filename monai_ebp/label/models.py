@@ -2,21 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 from monai_ebp.api import inference_config
+from monai_ebp.data.fingerprints import stamp
 from monai_ebp.engines.failures import plain_errors
 from monai_ebp.paths import BUNDLES
 
-__all__ = ["OrganModel", "ServedBundle", "file_version"]
-
-
-def file_version(path: str | os.PathLike[str]) -> str:
-    """Text that changes whenever the file is replaced or edited."""
-    status = os.stat(path)
-    return f"{os.path.realpath(path)}:{status.st_mtime_ns}:{status.st_size}"
+__all__ = ["OrganModel", "ServedBundle"]
 
 
 class ServedBundle:
@@ -43,7 +37,7 @@ class ServedBundle:
         """One part of the config, built for the weights in service."""
         checkpoint = self.checkpoint
         with plain_errors():
-            if self._version != (version := file_version(checkpoint)):
+            if self._version != (version := stamp([checkpoint])):
                 self._config = inference_config(self.root.name, checkpoint, **self._settings)
                 self._version = version
             return self._config.get_parsed_content(key)
@@ -63,5 +57,5 @@ class OrganModel(ServedBundle):
 
     @property
     def organs(self) -> dict[str, int]:
-        """The name and label value of each organ that the weights know."""
-        return dict(self.part("network_def").organs)
+        """The name and label value of each organ that the weights know, in the order in which replies number them."""
+        return dict(sorted(self.part("network_def").organs.items(), key=lambda organ: organ[1]))

@@ -53,7 +53,8 @@ class _BundleTask(InferTask):
         return self.model
 
     def _labels(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.model.part("network_def").organs, 1)}
+        organs = self.model.part("network_def").organs
+        return {name: number for number, name in enumerate(sorted(organs, key=organs.get), 1)}
 
     def _keys(self, request: Request) -> Request:
         raise NotImplementedError

@@ -13,9 +13,12 @@ from monai.data import MetaTensor
 from monai_ebp.data.volumes import empty_label, read_ct, read_label
 from monai_ebp.errors import InputError
 from monai_ebp.label.agreement import AgreementScores
+from monai_ebp.label.models import OrganModel
 from monai_ebp.label.replies import make_reply
 from monai_ebp.label.submissions import Submission, write_task
 from monai_ebp.label.training import FineTuning
+from monai_ebp.networks.boundary import ElasticBoundaryNet
+from monai_ebp.networks.checkpoints import save_network
 
 AFFINE = np.array([[0, -2, 0.3, 10], [1.5, 0, 0, -20], [0, 0, 3, 5], [0, 0, 0, 1]])
 
@@ -113,3 +116,11 @@ def test_agreement_is_measured_once_for_each_scan_and_weights(tmp_path):
     model.checkpoint.write_text("retrained")
     scores.score(images)
     assert model.runs == 8
+
+
+def test_organs_are_listed_as_replies_number_them_and_new_weights_are_noticed(tmp_path):
+    model = OrganModel(tmp_path / "model.pt")
+    small = {"widths": (4,), "depths": (1,), "locator_widths": (4,), "locator_depths": (1,)}
+    for organs, listed in (({"liver": 6, "spleen": 1}, ["spleen", "liver"]), ({"aorta": 1}, ["aorta"])):
+        save_network(ElasticBoundaryNet(organs, **small), tmp_path / "model.pt")
+        assert list(model.organs) == listed
