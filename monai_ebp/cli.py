@@ -89,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     drr.add_argument("--pixel-mm", "--pixel_mm", type=float, default=0.51, help="at isocentre; default: %(default)s")
     drr.add_argument("--source-mm", "--source_mm", type=float, default=2000, help="to isocentre; default: %(default)s")
     drr.add_argument("--view", default="PA", help="PA, AP or lateral; default: %(default)s")
-    turns = "degrees about the film's vertical axis, its horizontal axis and the central ray"
+    turns = "degrees about the image's vertical axis, its horizontal axis and the central ray"
     drr.add_argument("--rotation-deg", "--rotation_deg", type=float, nargs=3, default=argparse.SUPPRESS, help=turns)
 
     formats = "further files: seg.nrrd, stl and, for a DICOM CT, dicom-seg, rtstruct"

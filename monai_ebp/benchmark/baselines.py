@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from monai_ebp.geometry.draws import chance, uniform
 from monai_ebp.geometry.field import Field
-from monai_ebp.inferers.boundary import PROMPTS_KEY
+from monai_ebp.inferers.prompted import PROMPTS_KEY
 from monai_ebp.networks.baselines import VoxelNet
 from monai_ebp.shells.case import TrainingCase
 from monai_ebp.simulation.cases import augment, crop

@@ -1,4 +1,4 @@
-"""Read a CT or a label from any supported source. Every front of the package reads through these two functions."""
+"""Read a CT or a label from any supported source. Every front of the package reads through this module."""
 
 from __future__ import annotations
 

@@ -85,7 +85,7 @@ def _as_plain(value: Any) -> Any:
 
 
 def _as_csv(rows: list[dict[str, Any]]) -> str:
-    """Text is quoted, so that a case called 007 stays text, and is never read by a spreadsheet as a formula."""
+    """Text is quoted, and gets an apostrophe in front if a spreadsheet would run it as a formula."""
     table = io.StringIO()
     columns = list(dict.fromkeys(column for row in rows for column in row))
     csv.writer(table, lineterminator="\n").writerow(columns)

@@ -40,7 +40,7 @@ Curve = tuple[NDArray[np.floating], NDArray[np.floating]]
 
 @dataclass(frozen=True)
 class ShellPlots:
-    """Draws both plots for each organ of an evaluated case; a picture for `CaseWriter`.
+    """Draws both plots for each organ of an evaluated case; a picture for `FileWriter`.
 
     The true label only places the pivots. Shells grow from spheres, moved by the network.
 

@@ -40,10 +40,10 @@ def _numbers(name: str, value: Any, width: int, form: str) -> Tensor:
     return numbers.reshape(-1, width)
 
 
-def _clicks(points: Any, scan: VoxelGrid) -> Tensor:
+def _clicks(name: str, points: Any, scan: VoxelGrid) -> Tensor:
     if points is None or (isinstance(points, list | tuple) and not points):
         return torch.zeros(0, 3)
-    voxels = _numbers("points", points, 3, "[[i,j,k],...]")
+    voxels = _numbers(name, points, 3, "[[i,j,k],...]")
     for voxel in voxels:
         if (voxel < -0.5).any() or (voxel >= torch.tensor(scan.shape) - 0.5).any():
             where = ", ".join(f"{index:g}" for index in voxel.tolist())
@@ -121,7 +121,7 @@ class AttachPrompts(Transform):
         scan = VoxelGrid(tuple(image.shape[1:]), image.affine.cpu().double())
         names = organ_names(organs)
         region = None if box is None else _box(box, scan)
-        inside, outside = _clicks(points, scan), _clicks(background, scan)
+        inside, outside = _clicks("points", points, scan), _clicks("background", background, scan)
         if region is not None and not region.contains(inside).all():
             raise InputError(f"a click of {points} is outside the box {box}")
         _refuse_contradiction(inside, outside, scan)
