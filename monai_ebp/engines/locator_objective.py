@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from monai_ebp.data.organs import choose_organs
 from monai_ebp.engines.false_finds import FalseFinds
 from monai_ebp.geometry.draws import chance, smooth_noise, uniform
 from monai_ebp.geometry.grid import VoxelGrid, apply_affine
@@ -63,7 +64,11 @@ class LocatorObjective(nn.Module):
         self.network, self.part, self.patch, self.patches, self.key = network, part, tuple(patch), patches, key
         self.near_share, self.unusual_share, self.long_run = near_share, unusual_share, long_run
         self.removable, self.enlargeable = (
-            {index for index, name in enumerate(network.organs) if names is None or name in names}
+            {
+                index
+                for index, name in enumerate(network.organs)
+                if names is None or (names and name in choose_organs(network.organs, names))
+            }
             for names in (removable, enlargeable)
         )
         self.false_finds = FalseFinds() if false_share and not long_run else None

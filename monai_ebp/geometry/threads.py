@@ -15,7 +15,8 @@ import torch
 
 __all__ = ["side_by_side"]
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _MOST_WORKERS = 4
 """More would wait for the interpreter, and each holds an organ's tensors."""
 _setting_threads = threading.Lock()
@@ -37,5 +38,6 @@ def side_by_side(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
     workers, job = min(threads, len(items), _MOST_WORKERS), torch.no_grad()(job)
     if workers < 2 or torch.cuda.is_initialized():
         return [job(item) for item in items]
+    job = torch.inference_mode(torch.is_inference_mode_enabled())(job)
     with ThreadPoolExecutor(workers, initializer=_take_threads, initargs=(threads // workers, threads)) as pool:
         return [done.result() for done in [pool.submit(copy_context().run, job, item) for item in items]]

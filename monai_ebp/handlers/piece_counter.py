@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ignite.engine import Events
 
 from monai_ebp.engines.trainer import ObjectiveTrainer
+from monai_ebp.geometry.field import Field
+from monai_ebp.shells.case import TrainingCase
 from monai_ebp.surface.pieces import falls_apart, stays_whole
 
 __all__ = ["PieceCounter"]
 
 _MOST_CASES = 30
+
+
+def _mask(case: TrainingCase, organ: int) -> Field:
+    """The labels are used since their third axis is axial, whatever the file's order."""
+    near = case.labels[case.labels.grid.window(case.distances[organ].grid.corners_world())][::2, ::2, :]
+    return near.holding(near.values.cpu() == organ + 1)
 
 
 class PieceCounter:
@@ -34,12 +44,11 @@ class PieceCounter:
         if self._counted:
             return
         self._counted = True
-        settings = engine.network.settings
+        settings: Any = engine.network.settings
         calibration = dict(settings["calibration"] or {})
         organs, cases = dict(calibration.get("organs", {})), [c[self.key] for c in engine.stream.cached[:_MOST_CASES]]
         for index, name in enumerate(settings["organs"]):
-            fields = [case.distances[index][::2, ::2, :] for case in cases if index in case.distances]
-            masks = [field.holding(field.values.cpu() > 0) for field in fields if name not in organs]
+            masks = [_mask(case, index) for case in cases if index in case.distances and name not in organs]
             masks = [mask for mask in masks if mask.values.any()]
             if masks and not any(falls_apart(mask.values.numpy()) for mask in masks):
                 organs[name] = {"one_piece": stays_whole(masks)}

@@ -121,6 +121,8 @@ class ElasticBoundaryInferer(ShellInferer):
         situs_inversus: bool = False,
         eight_bit: bool = True,
     ) -> None:
+        if isinstance(situs_inversus, str):
+            raise InputError(f"situs_inversus must be True or False, not the text {situs_inversus!r}")
         self.pivots, self.iteration = pivots, iteration or ShellIteration(converged_share=0.025)
         self.situs_inversus, self.eight_bit = bool(situs_inversus), eight_bit
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -17,11 +18,22 @@ _LARGEST_WEIGHT = 63
 _wanted = ContextVar("eight_bit_convolutions", default=False)
 
 
+@cache
+def _suited() -> bool:
+    """Whether this is an x86 processor, and oneDNN's operators, which torch keeps for its compiler, work as here."""
+    if not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    try:
+        sums = EightBitKernel(torch.ones(1, 1, 3, 3, 3), torch.zeros(1))(torch.ones(1, 1, 2, 2, 2), False)
+    except (AttributeError, RuntimeError):
+        return False
+    return bool((sums - 8).abs().max() < 0.1)
+
+
 @contextmanager
 def eight_bit_convolutions(wanted: bool = True) -> Iterator[None]:
     """Let the default model's inner convolutions round their inputs and weights, where the processor gains by it."""
-    suited = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    token = _wanted.set(wanted and suited)
+    token = _wanted.set(wanted and _suited())
     try:
         yield
     finally:
@@ -48,6 +60,8 @@ class EightBitKernel:
         """Convolve with a border of zeros; with ``wrap``, the first and last columns are neighbours."""
         x = x.movedim(1, -1)
         low, high = (float(each) for each in x.aminmax())
+        if not math.isfinite(high - low):  # the weights have diverged
+            return x.new_full((*x.shape[:-1], len(self.bias)), torch.nan).movedim(-1, 1)
         scale = max(max(high, 0) - min(low, 0), 1e-6) / 254
         zero = math.ceil(max(-low, 0) / scale)
         # oneDNN is a third slower with a zero point of its own, so the border and the bias stand in for one.

@@ -31,6 +31,12 @@ def test_jobs_share_torchs_threads_and_leave_their_number_alone():
 
 
 @pytest.mark.usefixtures("_two_threads")
+def test_jobs_may_write_to_tensors_of_inference_mode():
+    with torch.inference_mode():
+        assert side_by_side(torch.Tensor.neg_, [torch.ones(()), torch.ones(())]) == [-1, -1]
+
+
+@pytest.mark.usefixtures("_two_threads")
 def test_a_jobs_error_reaches_the_caller():
     with pytest.raises(ZeroDivisionError):
         side_by_side(lambda item: 1 / item, [1, 0, 2])

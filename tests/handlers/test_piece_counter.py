@@ -8,12 +8,17 @@ from monai_ebp.geometry.grid import VoxelGrid
 from monai_ebp.handlers import PieceCounter
 from monai_ebp.networks import ElasticBoundaryNet
 
-GRID = VoxelGrid((80, 40, 40), torch.diag(torch.tensor([2.0, 2, 2, 1])).double())
+GRID = VoxelGrid((80, 40, 120), torch.diag(torch.tensor([2.0, 2, 2, 1])).double())
 
 
-def balls(radius_mm, *places_mm):
-    centres = torch.tensor([[place, 40.0, 40] for place in places_mm])
+def balls(radius_mm, level_mm, *places_mm):
+    centres = torch.tensor([[place, 40.0, level_mm] for place in places_mm])
     return Field(radius_mm - (GRID.points_world()[..., None, :] - centres).norm(dim=-1).amin(-1), GRID.voxel_to_world)
+
+
+def case(distances):
+    labels = sum((distance.values > 0) * (organ + 1.0) for organ, distance in distances.items())
+    return {"training_case": SimpleNamespace(distances=distances, labels=Field(labels, GRID.voxel_to_world))}
 
 
 def test_only_organs_that_every_label_has_in_one_piece_are_entered():
@@ -21,9 +26,9 @@ def test_only_organs_that_every_label_has_in_one_piece_are_entered():
     engine = Engine(lambda engine, batch: None)
     organs = {name: value for value, name in enumerate(names, 1)}
     engine.network = ElasticBoundaryNet(organs, calibration={"organs": {"liver": {"usual_ml": [1, 2]}}})
-    first = {0: balls(30, 40), 1: balls(8, 40), 2: balls(25, 40), 4: balls(30, 40)}
-    cases = [first, first | {2: balls(25, 40, 120)}]
-    engine.stream = SimpleNamespace(cached=[{"training_case": SimpleNamespace(distances=each)} for each in cases])
+    first = {0: balls(30, 40, 40), 1: balls(8, 40, 120), 2: balls(25, 120, 40), 4: balls(30, 200, 40)}
+    cases = [first, first | {2: balls(25, 120, 40, 120)}]
+    engine.stream = SimpleNamespace(cached=[case(each) for each in cases])
     PieceCounter().attach(engine)
     engine.run([0])
     assert engine.network.settings["calibration"]["organs"] == {

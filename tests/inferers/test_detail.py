@@ -86,3 +86,11 @@ def test_a_distant_look_alike_is_left_out_and_asks_for_review():
         scene = Scene.of(Field(hu, GRID.voxel_to_world), network)
         found = ElasticBoundaryInferer().segment(network, scene, 0, Prompt())
         assert found.region.shape[2] < 50 and found.review == ("something elsewhere looks much like it",) * marked
+
+
+def test_in_a_box_a_model_without_a_zoom_network_keeps_its_own_find():
+    network = ElasticBoundaryNet({"spleen": 1, "b": 2, "c": 3, "d": 4}).eval()
+    network.locator.forward = labelling([], 6.0)
+    scene = Scene.of(Field(ball(0, GRID) * 187.5 * 0.33 - 12.5, GRID.voxel_to_world), network)
+    found = ElasticBoundaryInferer().segment(network, scene, 0, Prompt(box=GRID[10:40, 15:45, 10:40]))
+    assert found.zoomed is None and found.start is found.coarse is not None

@@ -2,10 +2,9 @@ import pytest
 import torch
 
 from monai_ebp.networks.compact_unet import CompactUNet
-from monai_ebp.networks.eight_bit import eight_bit_convolutions, in_eight_bits
+from monai_ebp.networks.eight_bit import eight_bit_convolutions
 
-with torch.no_grad(), eight_bit_convolutions():
-    pytestmark = pytest.mark.skipif(not in_eight_bits(torch.zeros(1)), reason="this processor stays with floats")
+pytestmark = pytest.mark.skipif("AVX" not in torch.backends.cpu.get_cpu_capability(), reason="floats are kept here")
 
 
 def both(network, x):
@@ -37,3 +36,7 @@ def test_training_keeps_floats():
     network, x = CompactUNet(2, (16,), (1,)).eval(), torch.randn(1, 16, 8, 8)
     with eight_bit_convolutions():
         assert network(x).requires_grad
+
+
+def test_diverged_values_stay_diverged():
+    assert both(CompactUNet(2, (16,), (1,)).eval(), torch.full((1, 16, 8, 8), torch.nan))[1].isnan().all()
