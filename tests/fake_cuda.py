@@ -5,11 +5,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 CUDA = torch.device("cuda", 0)
+ON_GPU = {"device": CUDA, "is_cuda": True, "is_cpu": False}
 MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "__set__"}
 
 
 def on_gpu(tensor):
-    return getattr(tensor.untyped_storage(), "on_gpu", False)
+    return tensor.layout == torch.strided and getattr(tensor.untyped_storage(), "on_gpu", False)
 
 
 def named_device(values):
@@ -21,8 +22,8 @@ class FakeCuda(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), function.__name__
         tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-        if name == "__get__" and function.__self__.__name__ in ("device", "is_cuda") and on_gpu(args[0]):
-            return CUDA if function.__self__.__name__ == "device" else True
+        if name == "__get__" and function.__self__.__name__ in ON_GPU and on_gpu(args[0]):
+            return ON_GPU[function.__self__.__name__]
         if name in ("numpy", "__array__") and on_gpu(args[0]):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         if name in ("to", "cpu", "cuda", "type_as"):

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from monai_ebp.engines.episodes import *
     from monai_ebp.engines.evaluator import *
     from monai_ebp.engines.failures import *
+    from monai_ebp.engines.false_finds import *
     from monai_ebp.engines.film_batches import *
     from monai_ebp.engines.joint_objective import *
     from monai_ebp.engines.locator_objective import *

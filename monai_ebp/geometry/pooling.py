@@ -69,7 +69,9 @@ def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequenc
     low, high = window_hu
     outer = max(range(3), key=scan.values.stride)
     thickness = blocks[outer] * max(_SLAB_VOXELS * scan.grid.shape[outer] // scan.values.numel() // blocks[outer], 1)
-    values = torch.empty_like(scan.values[:: blocks[0], :: blocks[1], :: blocks[2]], dtype=torch.float32)
+    # One order in memory gives later sums one rounding, which 8-bit convolutions would otherwise magnify.
+    axes, shape = orientation[:, 0].argsort().tolist(), [n // b for n, b in zip(scan.grid.shape, blocks, strict=True)]
+    values = torch.empty_permuted(shape, axes[::-1], dtype=torch.float32, device=hounsfield.device)
     sizes = [slab.shape[outer] // blocks[outer] for slab in scan.values.split(thickness, outer)]
     order = -1 if outer in flipped else 1
     targets = values.split(sizes[::order], outer)[::order]
@@ -81,5 +83,4 @@ def windowed_scan(hounsfield: Tensor, voxel_to_world: Tensor, window_hu: Sequenc
     for axis in flipped:
         affine[:3, 3] += affine[:3, axis] * (values.shape[axis] - 1)
         affine[:3, axis] *= -1
-    axes = orientation[:, 0].argsort().tolist()
     return Field(values.permute(axes), affine[:, [*axes, 3]])

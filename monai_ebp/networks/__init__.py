@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from monai_ebp.networks.compact_unet import *
     from monai_ebp.networks.depth_unet import *
     from monai_ebp.networks.dilated_unet import *
+    from monai_ebp.networks.eight_bit import *
     from monai_ebp.networks.locator import *
     from monai_ebp.networks.phiseg import *
     from monai_ebp.networks.pose import *
