@@ -53,7 +53,7 @@ def by_fusion(truth, distance, options):
     lattice = VoxelGrid.covering(truth.grid.corners_world(), network.locator.spacing_mm)
     start = distance_field(Field(distance.sample(lattice.points_world()) > 0, lattice.voxel_to_world), 8.0)
     oracle = TrueDistance(network.step_mm, network.lookahead)
-    shells, steps_mm = ElasticBoundaryInferer(pivots=32).refine(oracle, distance, start, network.grid, 0, truth.grid)
+    shells, steps_mm = ElasticBoundaryInferer().refine(oracle, distance, start, network.grid, 0, truth.grid)
     region = pool(truth.holding(truth.values.float()), network.settings["voxel_mm"]).grid
     (organ,) = TrimSurfaces()(FuseShells()([OrganShells("organ", 1, shells, steps_mm, region, start=start)]))
     return {"coarse": dice(start, truth), "fusion": dice(organ.surface, truth), "fusion_shells": len(shells)}
