@@ -9,7 +9,7 @@ from torch import Tensor
 
 from monai_ebp.geometry.draws import uniform
 from monai_ebp.geometry.grid import apply_affine
-from monai_ebp.inferers.coarse import CoarseMap
+from monai_ebp.inferers.coarse import FAINT_PROBABILITY, CoarseMap
 from monai_ebp.networks.eight_bit import eight_bit_convolutions
 from monai_ebp.networks.locator import Locator
 from monai_ebp.shells.case import TrainingCase
@@ -20,7 +20,7 @@ _CLEAR_MM = 8.0
 
 
 class FalseFinds:
-    """The places, away from an organ, at which a locator saw it in the last few whole scans.
+    """The places, away from an organ, at which a locator saw it in the last few whole scans, the surer the likelier.
 
     Random patches seldom show the few things that look like an organ, such as the muscles of a hip.
 
@@ -43,7 +43,8 @@ class FalseFinds:
             coarse = CoarseMap.of(case.image, locator.eval())
         wrong = [torch.zeros(0, 3)]
         for organ in case.labelled.nonzero()[:, 0].tolist():
-            voxels = (coarse.probability(organ).values > 0.4).nonzero().float()
+            chances = coarse.probability(organ).values
+            voxels = (chances > torch.rand_like(chances).clamp_(min=FAINT_PROBABILITY)).nonzero().float()
             points = apply_affine(coarse.grid.voxel_to_world, voxels)
             distance = case.distances.get(organ)
             wrong.append((points if distance is None else points[distance.sample(points) < -_CLEAR_MM]).cpu())

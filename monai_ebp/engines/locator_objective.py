@@ -35,13 +35,13 @@ class LocatorObjective(nn.Module):
         patch: the size of a patch, in the locator's voxels.
         patches: patches in a step. Of more cases than that, those with the most organs are used.
         near_share: how often a patch lies near an organ.
-        false_share: how often a step's last patch lies where the locator has lately found an organ wrongly.
+        false_share: how often a step's last patch lies where the coarse locator has lately found an organ wrongly.
         unusual_share: how often an organ is removed, and how often one is greatly enlarged.
         removable: the organs that may be removed; all by default.
         enlargeable: the organs that may be greatly enlarged; all by default.
         long_run: for thousands of steps, in which a network would learn a few patients by heart. It deforms them more,
             gives their organs other neighbours, lets two exchange a part of their patches, and gives the loss a memory.
-            That holds back a short run. It does not look for false finds, as it makes none in the scans that it knows.
+            That holds back a short run.
         part: which of the model's locators learns, ``"locator"`` or ``"detail"``.
         key: where each item holds its ``TrainingCase``.
     """
@@ -71,7 +71,7 @@ class LocatorObjective(nn.Module):
             }
             for names in (removable, enlargeable)
         )
-        self.false_finds = FalseFinds() if false_share and not long_run else None
+        self.false_finds = FalseFinds() if false_share else None
         self.false_share = false_share
         self.loss = PartialLabelLoss() if long_run else PartialLabelLoss(None)
 
@@ -91,8 +91,8 @@ class LocatorObjective(nn.Module):
         organs = [organs[0]] * len(drawn) if mixed else organs
         places: list[Tensor | None] = [None] * len(drawn)
         if self.false_finds is not None:
-            self.false_finds.step(locator, drawn[-1])
-            if chance(self.false_share) and (false_find := self.false_finds.draw()):
+            self.false_finds.step(self.network.locator or locator, drawn[-1])
+            if not mixed and chance(self.false_share) and (false_find := self.false_finds.draw()):
                 (drawn[-1], places[-1]), organs[-1] = false_find, None
         patches = [self._draw(locator, *each) for each in zip(drawn, organs, places, strict=True)]
         inputs, labels = (torch.stack(part) for part in zip(*patches, strict=True))

@@ -92,6 +92,15 @@ ROUNDS = [
         untrusted=("hcc_011", "lidc_0004"),
         least_confidence=0.7,
     ),
+    Round(
+        {
+            "locator": {"epochs": 11, "long_run": True, "learning_rate": 0.0007, "false_share": 0.7},
+            "detail": {"epochs": 9, "learning_rate": 0.0005, "false_share": 1.5},
+        },
+        held_out=(),
+        untrusted=("hcc_011", "lidc_0004"),
+        least_confidence=0.7,
+    ),
 ]
 
 
@@ -125,7 +134,7 @@ def train_part(part: str, index: int, roots: list[str], work: Path) -> None:
         cache_mb=8000,
         seed=index,
         fold="$None",
-        **PARTS[part] | ROUNDS[index].parts[part],
+        **{"false_share": 0} | PARTS[part] | ROUNDS[index].parts[part],
     )
     (folder / part / "finished").touch()
 
