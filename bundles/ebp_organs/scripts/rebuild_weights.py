@@ -92,15 +92,6 @@ ROUNDS = [
         untrusted=("hcc_011", "lidc_0004"),
         least_confidence=0.7,
     ),
-    Round(
-        {
-            "locator": {"epochs": 11, "long_run": True, "learning_rate": 0.0007, "false_share": 0.7},
-            "detail": {"epochs": 9, "learning_rate": 0.0005, "false_share": 1.5},
-        },
-        held_out=(),
-        untrusted=("hcc_011", "lidc_0004"),
-        least_confidence=0.7,
-    ),
 ]
 
 
