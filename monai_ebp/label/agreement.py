@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Mapping
 from pathlib import Path
+from statistics import fmean
 
 from monai_ebp.data.fingerprints import stamp
 from monai_ebp.data.writing import write_files
@@ -18,11 +19,11 @@ __all__ = ["AgreementScores"]
 
 logger = logging.getLogger(__name__)
 
-_LEAST_ML = 10.0  # shells never agree on a smaller find, which would then decide every scan's rank
+_LEAST_ML = 10.0  # shells never agree on a smaller find
 
 
 class AgreementScores:
-    """Each scan's lowest shell agreement over the organs found in it, remembered until the scan or the weights change.
+    """Each scan's mean shell agreement over the organs found in it, remembered until the scan or the weights change.
 
     Args:
         model: the weights in service.
@@ -56,4 +57,5 @@ class AgreementScores:
             logger.warning("Not offered for labelling: %s", error)
             return {"error": str(error)}
         sizeable = [each["shell_agreement"] for each in structures.values() if each["volume_ml"] >= _LEAST_ML]
-        return {"agreement": min((each for each in sizeable if each is not None), default=None)}
+        measured = [each for each in sizeable if each is not None]  # the lowest would always be the thin veins'
+        return {"agreement": fmean(measured) if measured else None}

@@ -95,7 +95,7 @@ class MakeLabelMap(Transform):
         axes = zip(window, extent, labels.grid.shape, strict=True)
         cut_off = any(w.start + e.start == 0 or w.start + e.stop == size for w, e, size in axes)
         cut_off = cut_off or _meets_padding(mask, scan[window])
-        volume_ml = np.count_nonzero(mask.numpy()) * labels.grid.voxel_ml
+        volume_ml = int(np.count_nonzero(mask.numpy())) * labels.grid.voxel_ml
         if volume_ml < SMALLEST_ML and organ.start is not None and not organ.prompt.kind:  # all that neighbours left
             labels.values[window][mask.nonzero(as_tuple=True)] = 0
             return None

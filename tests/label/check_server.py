@@ -9,6 +9,7 @@ import shutil
 import sys
 import time
 from pathlib import Path
+from statistics import fmean
 
 import nibabel as nib
 import numpy as np
@@ -256,7 +257,7 @@ def test_bad_requests_are_told_the_cause(client, model, scan, params, message):
 def test_scans_are_offered_from_the_least_agreement_up(client):
     def agreement(scan):
         structures = client.infer("ebp_organs", scan, SLICER)[1]["structures"].values()
-        return min(entry["shell_agreement"] for entry in structures if entry["shells"] and entry["volume_ml"] >= 10)
+        return fmean(entry["shell_agreement"] for entry in structures if entry["shells"] and entry["volume_ml"] >= 10)
 
     scores = {scan: agreement(scan) for scan in set(client.datastore()["objects"]) - {"film", "side"}}
     offered = [client.next_sample("least_agreement", {"seconds": 600})["id"] for _ in scores]
